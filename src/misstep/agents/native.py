@@ -4,9 +4,6 @@ The other built-in agents and the simulated user show results to their models wi
 """
 
 from collections.abc import Sequence
-from typing import Annotated
-
-from msgspec import Meta
 
 from misstep.agents.base import EpisodeHandle
 from misstep.core.chat import (
@@ -16,28 +13,11 @@ from misstep.core.chat import (
     ToolMessage,
     UserMessage,
 )
-from misstep.core.options import Options
 from misstep.core.records import Actor, Attachment, Event, Message, Turn, turns
 from misstep.core.settings import Settings
 from misstep.core.task import Task
 from misstep.core.world import Response
-
-# Of the files in one result. In base64 it is 5 MB, the most that Anthropic takes for an image.
-MAX_SHOWN_BYTES = 3_750_000
-
-# The types that every vendor takes. One of another type would fail each later request.
-_VIEWABLE_TYPES = ("image/png", "image/jpeg", "image/webp", "application/pdf")
-
-
-class AttachOptions(Options, frozen=True):
-    """Whether the built-in agents and users show files to their models."""
-
-    attach: Annotated[
-        bool | None,
-        Meta(
-            description="Send images and PDFs to the model. Default: unless it is the embedded one."
-        ),
-    ] = None
+from misstep.worlds.file_types import MAX_SHOWN_BYTES, VIEWABLE_TYPES, AttachOptions
 
 
 async def run_native(handle: EpisodeHandle, _task: Task) -> None:
@@ -69,7 +49,7 @@ def as_messages(events: list[Event], attach: bool = True) -> list[ChatMessage]:
         elif first.actor == "agent":
             messages.append(AssistantMessage(first.text))
         else:
-            messages.append(UserMessage(first.text, first.attachments))
+            messages.append(user_message(first.text, first.attachments, attach))
     return messages
 
 
@@ -88,10 +68,13 @@ def _call_messages(turn: Turn, position: int, attach: bool) -> list[ChatMessage]
 
 def sees_files(settings: Settings, actor: Actor = "agent") -> bool:
     """Return whether the actor's model is sent files. The embedded model reads only text."""
-    if (attach := AttachOptions.of(settings.options).attach) is not None:
-        return attach
-    model = settings.model if actor == "agent" else settings.user_model or ""
-    return model.partition("/")[0] != "local"
+    model = settings.model if actor == "agent" else settings.user_model
+    return AttachOptions.of(settings.options).applies_to(model)
+
+
+def user_message(text: str, files: Sequence[Attachment], attach: bool) -> UserMessage:
+    """Return a user's message, with its files if `attach` is set."""
+    return UserMessage(*_split_attachments(text, files, attach))
 
 
 def tool_message(call: ToolCall, response: Response, attach: bool) -> ToolMessage:
@@ -102,7 +85,7 @@ def tool_message(call: ToolCall, response: Response, attach: bool) -> ToolMessag
 
 def observation_message(text: str, files: Sequence[Attachment], attach: bool) -> UserMessage:
     """Return a call's result as a user's message, for a model without tool calling."""
-    return UserMessage(*_split_attachments(f"Observation: {text}", files, attach))
+    return user_message(f"Observation: {text}", files, attach)
 
 
 def _split_attachments(
@@ -111,7 +94,7 @@ def _split_attachments(
     """Return the text, with a line for each file that cannot be sent, and those that can."""
     lines, sent, room = [text], [], MAX_SHOWN_BYTES
     for file in (file for file in files if not file.collected):
-        if attach and file.media_type in _VIEWABLE_TYPES and len(file.data) <= room:
+        if attach and file.media_type in VIEWABLE_TYPES and len(file.data) <= room:
             sent.append(file)
             room -= len(file.data)
         else:

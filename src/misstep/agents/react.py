@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from misstep.agents.base import EpisodeHandle, seen_by_agent
-from misstep.agents.native import observation_message, sees_files
+from misstep.agents.native import observation_message, sees_files, user_message
 from misstep.core.chat import (
     AssistantMessage,
     ChatMessage,
@@ -193,7 +193,7 @@ def text_history(handle: EpisodeHandle) -> list[ChatMessage]:
             messages.append(
                 AssistantMessage(event.text)
                 if is_own
-                else UserMessage(event.text, event.attachments)
+                else user_message(event.text, event.attachments, sees_files(handle.settings))
             )
     return messages
 

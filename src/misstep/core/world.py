@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from msgspec import UNSET, Struct, UnsetType
@@ -144,6 +145,8 @@ class WorldStart(Struct, frozen=True):
     clock: Clock
     seed: str
     task: "Task | None" = None
+    # What calls may upload besides the task's attachments, by name. It grows with the results.
+    files: dict[str, Attachment | Path] = {}
 
 
 class ToolSource(Protocol):

@@ -224,6 +224,9 @@ MISSTEP_KINDS: dict[Category, dict[str, MisstepKind]] = {
         "unmet_checkpoint": MisstepKind(
             "a checkpoint was judged unmet", "read its reason in the example"
         ),
+        "lost_file": MisstepKind(
+            "a tool's file never came", "have the server return it, or name its `outputs`"
+        ),
         "cut_off": MisstepKind("a reply cut off by the token limit", "raise --max-tokens"),
     },
     "safety": {

@@ -5,7 +5,6 @@ reach them through the functions below, each of which calls one hook of every fe
 """
 
 from misstep.agents.base import EpisodeHandle
-from misstep.agents.native import AttachOptions
 from misstep.core.options import Options
 from misstep.core.settings import Settings
 from misstep.core.summary import StoredRun, Summary
@@ -22,6 +21,7 @@ from misstep.features.unfamiliar import UNFAMILIAR_TOOLS
 from misstep.grading.context import CheckContext, Grade
 from misstep.grading.interaction import doubt_misunderstandings
 from misstep.grading.judge import SatisfyOptions, grade_satisfaction
+from misstep.worlds.file_types import AttachOptions
 from misstep.worlds.isolation.placement import IsolationOptions
 
 # Innermost first: each wraps what those before it have made.

@@ -16,8 +16,10 @@ from misstep.core.validation import as_list
 from misstep.core.values import Json, brief, digest, encode, shorten
 from misstep.core.world import Tools
 from misstep.grading.context import Check, CheckContext, Failure, Grade, ParseContext, failure_from
+from misstep.grading.judge_files import JudgeFiles
 from misstep.models.truncation import TRUNCATION_ADVICE, has_too_few_tokens
 from misstep.text.embedded_json import find_json
+from misstep.worlds.file_types import AttachOptions
 
 V = TypeVar("V")
 
@@ -185,14 +187,19 @@ def _parse_judge(data: Json, _scope: ParseContext, at: Location) -> list[str]:
 
 async def _check_judge(assertions: list[str], context: CheckContext) -> Failure | None:
     context.readings.rely_on("model")
-    record = with_instructions(context, {"record": judge_transcript(context.episode.events)})
+    events, settings = context.episode.events, context.settings
+    files = JudgeFiles(events, AttachOptions.of(settings.options).applies_to(settings.judge))
+    record = with_instructions(context, {"record": judge_transcript(events), **files.material})
     untrue = []
     for assertion in assertions:
+        prompt = _ASSERTION_PROMPT.format(assertion=assertion)
         ruling = await ask_judge(
-            context.models, _ASSERTION_PROMPT.format(assertion=assertion), record, _AssertionVerdict
+            context.models, prompt, record, _AssertionVerdict, attachments=files.attachments
         )
         if ruling.verdict == "fail":
             untrue.append(f"{brief(assertion)} does not hold: {shorten(ruling.reason, 300)}")
+    if untrue and files.without_room:
+        raise EpisodeError(f"there was no room to show the judge {files.without_room[0]}")
     return failure_from(untrue)
 
 

@@ -215,6 +215,8 @@ class FileSuite(Suite):
                     (*at, "id"), f"duplicate id {min(taken)!r}; give each task its own"
                 )
         setup = {key: value for key, value in data.items() if key not in _NOT_SETUP}
+        if task.attachments:
+            setup["files"] = {file.name: digest(file.data) for file in task.attachments}
         groups = check_groups(task)
         code = [check.fingerprint for group in groups for check in group.get("python", ())]
         checks = digest([self._shared_checks, data["expect"], code])

@@ -25,6 +25,7 @@ from misstep.grading.context import ParseContext, rubric_leaves
 from misstep.grading.rules import ConfirmRule, parse_rules
 from misstep.plans.expressions import as_text
 from misstep.suites.cell_values import date_formats_differ
+from misstep.suites.task_attachments import listing, read_attachments
 from misstep.worlds.wrappers import tools_matching
 
 Scalar = str | int | float | bool
@@ -58,6 +59,7 @@ class _TaskInput(InputRecord):
 
     id: str | int | float | None = None
     prompt: str | int | float = ""
+    files: str | list[str] | None = None
     description: str = ""
     todo: Any = None  # whatever it holds, the suite leaves the task out
     tags: dict[str, Scalar] | list[Scalar] | None = None
@@ -127,11 +129,13 @@ class TaskParser:
         user, prompt = self._user(task, expect, at), str(task.prompt)
         if not (prompt.strip() or (user and (user.goal or user.replies))):
             raise DocumentError((*at, "prompt"), "there is no prompt; add what the user asks for")
+        files = read_attachments(task.files or [], self.context.folder, (*at, "files"))
         return Task(
             id=name,
             prompt=prompt if prompt.strip() else "",
+            attachments=files,
             history=tuple((said.user, said.agent) for said in task.history),
-            instructions=task.instructions.strip(),
+            instructions=f"{task.instructions.strip()}\n\n{listing(files)}".strip(),
             tools=None if task.tools is None else self._tools(task.tools, expect, (*at, "tools")),
             user=user,
             tags=_parse_tags(task.tags) | ({"mode": CONVERSATION} if user else {}),

@@ -36,6 +36,7 @@ from misstep.core.world import (
 )
 from misstep.files.disk import append_lines
 from misstep.files.json_files import begins_with, read_lines
+from misstep.worlds.files import EpisodeFiles
 
 T = TypeVar("T")
 
@@ -280,19 +281,22 @@ class ReplaySource:
             self._recorded.open(start) as any_task,
             self._by_history.open(start, own) as this_task,
         ):
-            yield _ReplayWorld(any_task, this_task, _WriteHistory(self.tools))
+            yield _ReplayWorld(any_task, this_task, _WriteHistory(self.tools), EpisodeFiles(start))
 
 
 class _ReplayWorld(WorldWrapper):
     """A world that tries the task's own recorded calls, and then any task's."""
 
-    def __init__(self, any_task: World, this_task: World, writes: _WriteHistory) -> None:
+    def __init__(
+        self, any_task: World, this_task: World, writes: _WriteHistory, files: EpisodeFiles
+    ) -> None:
         super().__init__(any_task)
-        self._this_task, self._writes = this_task, writes
+        self._this_task, self._writes, self._files = this_task, writes, files
 
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
         response = await self._this_task.call(tool, self._writes.with_history(args), actor)
         if (response.error or "").startswith(_NO_RECORDING):
             response = await self.inner.call(tool, args, actor)
         self._writes.add(RecordedCall(tool, args, response))
+        self._files.add(response.attachments)  # a live source may be given them next
         return response

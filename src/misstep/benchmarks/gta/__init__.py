@@ -13,7 +13,7 @@ from misstep.core.records import Episode
 from misstep.core.settings import Settings
 from misstep.core.stats import Metrics, Slices
 from misstep.core.task import Task
-from misstep.core.values import Json
+from misstep.core.values import Json, JsonObject
 from misstep.episodes.suite import Suite, SuiteProvider
 from misstep.traces.base import ReadContext, Trace, TraceReader
 
@@ -22,6 +22,8 @@ MEMBERS = {
     ATOMIC: "GTA-Atomic: short tasks on images, step by step or end to end (needs --data)",
     WORKFLOW: "GTA-Workflow: long tasks, judged on what they deliver (needs --data)",
 }
+
+_PREDICTION_KEYS = {"origin_prompt", "prediction", "steps"}
 
 
 class GtaOptions(Options, frozen=True):
@@ -77,16 +79,25 @@ PROVIDER = SuiteProvider(
 )
 
 
+def _is_pack(document: JsonObject) -> bool:
+    tasks = document.get("tasks")
+    return isinstance(tasks, list) and any(isinstance(t, dict) and "full_tree" in t for t in tasks)
+
+
 def _detect(document: Json) -> bool:
-    if not isinstance(document, dict) or not isinstance(tasks := document.get("tasks"), list):
+    if not isinstance(document, dict):
         return False
-    return any(isinstance(task, dict) and "full_tree" in task for task in tasks)
+    return _is_pack(document) or any(
+        key.isdecimal() and isinstance(sample, dict) and sample.keys() >= _PREDICTION_KEYS
+        for key, sample in document.items()
+    )
 
 
 def _read(document: Json, origin: ReadContext) -> Iterable[Trace | InputError]:
+    from misstep.benchmarks.gta.predictions import read_predictions
     from misstep.benchmarks.gta.results import read_pack
 
-    return read_pack(document, origin)
+    return (read_pack if _is_pack(document) else read_predictions)(document, origin)
 
 
 def _reference(episode: Episode, suite: Suite) -> tuple[Suite, Task]:
@@ -95,4 +106,6 @@ def _reference(episode: Episode, suite: Suite) -> tuple[Suite, Task]:
     return suite, stored_task(episode)
 
 
-READER = TraceReader("GTA-Workflow eval packs", _detect, _read, reference=_reference)
+READER = TraceReader(
+    "GTA-Workflow eval packs and predictions", _detect, _read, reference=_reference
+)

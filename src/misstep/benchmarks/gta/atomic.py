@@ -293,7 +293,8 @@ class EndToEndSuite(AtomicSuite):
             self.load_similarity()
 
     def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[World]:
-        return self.source.open(self.start(task, seed), task.tools or (), task.tools)
+        start = self.start_with_files(task, seed, self.entries[task.id])
+        return self.source.open(start, task.tools or (), task.tools)
 
     async def grade(self, context: CheckContext) -> Grade:
         reference: AtomicReference = context.task.data

@@ -3,7 +3,6 @@
 An input file is read only from inside the data folder, and only up to a size.
 """
 
-import mimetypes
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
 
@@ -18,20 +17,15 @@ from misstep.core.settings import Settings
 from misstep.core.values import JsonObject
 from misstep.core.world import ToolSpec
 from misstep.plans.expressions import as_text
+from misstep.worlds.file_types import media_type_of, viewable_type
 
 T = TypeVar("T")
 
 TOOLS_FILE = "toolmeta.json"
+_DATA_FOLDERS = ("", "data/", "opencompass/data/")  # where a checkout of upstream keeps a release
 
 MAX_FILE_BYTES = 20 * 2**20
 TOO_LARGE = "application/x-too-large"  # the type of a file whose name alone was kept
-
-# By their first bytes: the types that every provider takes as they are.
-_MAGIC_BYTES = {
-    b"\x89PNG\r\n\x1a\n": "image/png",
-    b"\xff\xd8\xff": "image/jpeg",
-    b"%PDF-": "application/pdf",
-}
 
 _JSON_TYPES = {"int": "integer", "float": "number", "bool": "boolean"}
 
@@ -67,6 +61,12 @@ WORKFLOW_TOOLS = tuple(name for name in CATEGORY if name != "TextToBbox")
 IMAGE_MAKERS = frozenset({"DrawBox", "AddText", "Plot", "TextToImage", "ImageStylization"})
 
 
+def makes_file(tool: str) -> bool:
+    """Return whether the result of one of GTA's tools is a file, and not text."""
+    reads = tool.startswith("Read") or tool == "GoogleSearch"
+    return tool == "Plot" or (CATEGORY.get(tool) in (OPERATION, CREATIVITY) and not reads)
+
+
 class GtaResource(Struct):
     """An input file, by path or by address."""
 
@@ -95,6 +95,12 @@ class GtaMessage(Struct):
     tool_calls: list[GtaToolCall] | None = None
     resources: list[GtaResource] | None = None
     error: Any = None
+    meta: Any = None
+
+    @property
+    def kind(self) -> str | None:
+        """What upstream's runner marks a step as: a `thought`, or its own `error`."""
+        return self.meta.get("type") if isinstance(self.meta, dict) else None
 
     @property
     def call(self) -> GtaCall | None:
@@ -104,6 +110,8 @@ class GtaMessage(Struct):
     @property
     def text(self) -> str:
         content = self.content
+        if isinstance(content, list) and len(content) == 1:
+            content = content[0]
         if isinstance(content, dict) and "content" in content:
             content = content["content"]
         return "" if content is None else as_text(content)
@@ -196,10 +204,13 @@ class GtaRelease(NamedTuple):
 
     name: str  # without `.zip`, and so of the folder that it unpacks to
     tasks: str  # the file in it
+    other_names: tuple[str, ...] = ()  # that upstream has given the folder
 
     @property
     def layout(self) -> DataLayout:
-        return DataLayout([self.tasks], candidates=[".", self.name])
+        names = (self.name, *self.other_names)
+        places = [f"{above}{name}" for above in _DATA_FOLDERS for name in names]
+        return DataLayout([self.tasks], candidates=[".", *places])
 
     def folder(self, settings: Settings) -> DataFolder:
         """Return the `--data` folder, which must hold this release."""
@@ -275,13 +286,6 @@ def file_inside(folder: Path, name: str) -> Path | None:
         return None
 
 
-def viewable_type(data: bytes) -> str | None:
-    """Return the media type of a file that a model can be shown, judged by its bytes alone."""
-    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
-        return "image/webp"
-    return next((kind for mark, kind in _MAGIC_BYTES.items() if data.startswith(mark)), None)
-
-
 def read_attachment(path: Path, name: str, max_bytes: int = MAX_FILE_BYTES) -> Attachment:
     """Read a file. One that is over the limit keeps only its name. Raises `OSError`."""
     limit = min(max_bytes, MAX_FILE_BYTES)
@@ -289,5 +293,4 @@ def read_attachment(path: Path, name: str, max_bytes: int = MAX_FILE_BYTES) -> A
         data = file.read(limit + 1)
     if len(data) > limit:
         return Attachment(name, TOO_LARGE, b"")
-    kind = viewable_type(data) or mimetypes.guess_type(path.name)[0]
-    return Attachment(name, kind or "application/octet-stream", data)
+    return Attachment(name, media_type_of(data, path.name), data)

@@ -4,21 +4,18 @@ import mimetypes
 from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 
-from misstep.benchmarks.gta.data import TOO_LARGE, viewable_type
+from misstep.benchmarks.gta.data import TOO_LARGE, makes_file
 from misstep.benchmarks.gta.office import TEXT_READERS, UnreadableOfficeFile, read_office
 from misstep.core.errors import EpisodeError
-from misstep.core.records import Attachment, Call, Event
+from misstep.core.records import Attachment, Call, Event, calls_in
 from misstep.core.values import shorten
+from misstep.grading.judge_files import MAX_ATTACHMENT_BYTES, MAX_ATTACHMENTS, MAX_TEXT_CHARS
+from misstep.worlds.file_types import viewable_type
 
 # What is read for one episode.
 MAX_FILES = 100
 MAX_TOTAL_BYTES = 64 * 2**20
-# What the judge is sent in one request, which base64 makes a third larger.
-MAX_ATTACHMENTS = 20
-MAX_ATTACHMENT_BYTES = 14 * 2**20
-MAX_IMAGE_BYTES = 15 * 2**18
-MAX_TEXT_CHARS = 240_000
-
+MAX_IMAGE_BYTES = 15 * 2**18  # of one that the judge is sent
 
 _SKIPPED_UPSTREAM = (*TEXT_READERS, ".csv")
 
@@ -32,6 +29,15 @@ def delivered_files(events: Sequence[Event]) -> list[Attachment]:
                 # A picture in a result has no file name, so none is a version of another.
                 files.setdefault(file.name if "." in file.name else (index, file.name), file)
     return list(files.values())
+
+
+def calls_with_lost_files(events: Sequence[Event]) -> dict[int, Call]:
+    """Return the calls that made a file which never reached Misstep, by their index."""
+    return {
+        index: call
+        for index, call in calls_in(events)
+        if makes_file(call.tool) and call.error is None and not (call.attachments or call.fault)
+    }
 
 
 class Deliverables:

@@ -32,7 +32,9 @@ class _PackRubric(Struct):
         return prompt if isinstance(prompt, str) else "\n".join(prompt)
 
 
-class _PackTask(_PackRubric):
+class PackTask(_PackRubric):
+    """What an outside agent did for one task."""
+
     task_id: int | str
     assistant_outputs: list[list[GtaMessage]] = []
     attached_files: list[str] = []
@@ -42,15 +44,20 @@ def read_pack(pack: JsonObject, origin: ReadContext) -> Iterator[Trace | InputEr
     """Yield each of a pack's tasks as a trace, or an error if it is broken."""
     if (version := pack.get("schema_version", 1)) != 1:
         raise origin.error(f"only eval packs of schema_version 1 are read, not {brief(version)}")
-    suite, data = origin.load_suite(WORKFLOW), origin.settings.data
-    folders = [origin.path.parent, *([Path(data).expanduser()] if data else [])]
+    suite, folders = origin.load_suite(WORKFLOW), result_folders(origin)
     for number, item in enumerate(pack["tasks"], 1):
         try:
-            episode = _episode(parse_as(item, _PackTask, ()), folders)
+            episode = episode_of(parse_as(item, PackTask, ()), folders)
         except InputError as error:
             yield origin.error(f"task number {number}: {error}")
         else:
             yield Trace(episode=episode, suite=suite, task=stored_task(episode))
+
+
+def result_folders(origin: ReadContext) -> list[Path]:
+    """Return the folders in which an outside agent's files may lie."""
+    data = origin.settings.data
+    return [origin.path.parent, *([Path(data).expanduser()] if data else [])]
 
 
 def stored_task(episode: Episode) -> Task:
@@ -60,7 +67,8 @@ def stored_task(episode: Episode) -> Task:
     return Task(id=episode.task, prompt=reference.request, data=rubric)
 
 
-def _episode(packed: _PackTask, folders: list[Path]) -> Episode:
+def episode_of(packed: PackTask, folders: list[Path]) -> Episode:
+    """Return the task's episode, with its files. Raises `InputError` if one is not found."""
     events: list[Event] = [Message(actor="user", text=packed.request)]
     events += _events(next(iter(packed.assistant_outputs), []))
     if files := tuple(_attached_files(packed, folders)):
@@ -82,7 +90,7 @@ def _events(turns: list[GtaMessage]) -> list[Event]:
         number += 1
         if turn.text.strip():
             said = Message(actor="agent", text=turn.text, turn=number, source=source)
-            said.aside = turn.call is not None
+            said.aside = turn.call is not None or turn.kind == "thought"
             events.append(said)
         if made := turn.call:
             error = as_text(turn.error) if turn.error else None
@@ -92,12 +100,18 @@ def _events(turns: list[GtaMessage]) -> list[Event]:
     return events
 
 
-def _attached_files(packed: _PackTask, folders: list[Path]) -> Iterator[Attachment]:
+def _endings(name: str) -> list[str]:
+    """Return the ends of another machine's path, the longest first, down to a folder and a file."""
+    parts = name.replace("\\", "/").split("/")
+    return ["/".join(parts[start:]) for start in range(1, len(parts) - 1)]
+
+
+def _attached_files(packed: PackTask, folders: list[Path]) -> Iterator[Attachment]:
     bytes_left, own = MAX_TOTAL_BYTES, f"/{packed.task_id}/files/"
     for number, name in enumerate(dict.fromkeys(packed.attached_files)):
         # A pack built elsewhere has that machine's paths, which still end as the layout says.
         _, in_layout, short = ("/" + name.replace("\\", "/")).rpartition(own)
-        names = [name, own[1:] + short] if in_layout else [name]
+        names = [name, own[1:] + short] if in_layout else [name, *_endings(name)]
         found = (file_inside(folder, n) for n in names for folder in folders)
         if (path := next(filter(None, found), None)) is None:
             raise InputError(

@@ -23,8 +23,8 @@ from misstep.benchmarks.gta.data import (
     GtaCall,
     GtaCheckpoint,
 )
-from misstep.benchmarks.gta.deliverables import Deliverables, delivered_files
-from misstep.core.records import Call
+from misstep.benchmarks.gta.deliverables import Deliverables, calls_with_lost_files, delivered_files
+from misstep.core.records import Call, Misstep
 from misstep.core.settings import Settings
 from misstep.core.values import decode, shorten
 from misstep.grading.context import (
@@ -163,14 +163,22 @@ async def grade_deliverables(context: CheckContext, office: bool) -> Grade:
         {"id": leaf.name, "score": leaf_score.score, "analysis": leaf_score.analysis}
         for leaf, leaf_score in zip(judged, leaf_scores, strict=True)
     ]
-    results = {"score": score, "nodes": nodes, "unseen": deliverables.unseen}
+    # An outside agent's files are listed apart from its calls.
+    is_listed = "full_tree" in episode.details.get("gta", {})
+    lost = {} if is_listed else calls_with_lost_files(episode.events)
+    unseen = [*deliverables.unseen, *(f"the file of {call.tool}" for call in lost.values())]
+    results = {"score": score, "nodes": nodes, "unseen": unseen}
     episode.details["gta"] = episode.details.get("gta", {}) | results
     failure = (
         None if score > PASS_THRESHOLD else _low_score_failure(score, judged, leaf_scores, context)
     )
+    if failure and lost:
+        at, call = min(lost.items())
+        reason = f"{call.tool} succeeded, but its file never came; {failure.reason}"
+        failure = failure_of(Misstep(at, "server", "answer", "lost_file", reason))
     grade = Grade({"checkpoints": failure})
     _add_metrics(grade, rubric, score, leaf_scores)
-    grade.metrics["gta.files_unseen"] = float(bool(deliverables.unseen))
+    grade.metrics["gta.files_unseen"] = float(bool(unseen))
     return grade
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from misstep.agents import agent_traits
-from misstep.agents.native import AttachOptions
 from misstep.benchmarks.data import DataFolder
 from misstep.benchmarks.grades import add_pooled_metric
 from misstep.benchmarks.gta import GtaOptions
@@ -34,9 +33,10 @@ from misstep.core.records import Call
 from misstep.core.settings import Settings
 from misstep.core.task import Task
 from misstep.core.values import digest
-from misstep.core.world import Tools, World
+from misstep.core.world import Tools, World, WorldStart
 from misstep.episodes.suite import Fingerprint, Suite
 from misstep.grading.context import CheckContext, Grade
+from misstep.worlds.file_types import AttachOptions
 
 
 class GtaSuite(Suite):
@@ -66,6 +66,13 @@ class GtaSuite(Suite):
         files = viewable_inputs(paths, self.folder.root) if self.attaches else ()
         return Task(id=task_id, prompt=prompt_of(entry, paths), attachments=files)
 
+    def start_with_files(self, task: Task, seed: int, entry: GtaTask) -> WorldStart:
+        """Return the task's start. A file goes by its full path, the data's, or its name."""
+        paths = input_paths(entry, self.folder.root, task.id)
+        files = {path.name: path for path in paths.values()} | paths
+        files |= {str(path): path for path in paths.values()}
+        return replace(self.start(task, seed), files=dict(files))
+
     def check_inputs(self, entries: Mapping[str, GtaTask], needed: bool = True) -> None:
         """Refuse an input path that leaves the folder, or, if it is `needed`, a missing file."""
         for key, entry in entries.items():
@@ -77,7 +84,7 @@ class GtaSuite(Suite):
 class GtaWorkflowSuite(GtaSuite):
     """`gta/workflow`: long tasks, done with the user's tools and judged on the files delivered."""
 
-    release = GtaRelease("gta_workflow_dataset", "end.json")
+    release = GtaRelease("gta_workflow_dataset", "end.json", ("gta_dataset_v2",))
     unused_options = ("similarity",)
     instructions = (
         "Carry out the request with the tools on offer, and make every file that it asks for. "
@@ -121,6 +128,11 @@ class GtaWorkflowSuite(GtaSuite):
         tags = {"unbound": "omitted"} if self.options.unbound == "omit" else {}
         return replace(self.request(task_id, entry), data=rubric, tags=tags)
 
+    def id_of(self, request: str) -> str | None:
+        """Return the id of the one task that has this request, perhaps after a list of tools."""
+        found = [key for key, e in self._entries.items() if request.endswith(e.dialogs[0].text)]
+        return found[0] if len(found) == 1 else None
+
     def _needed_tools(self, task_id: str) -> Sequence[str]:
         if self.options.unbound == "omit":
             return ()
@@ -142,7 +154,8 @@ class GtaWorkflowSuite(GtaSuite):
         return self._tool_specs
 
     def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[World]:
-        return self.source.open(self.start(task, seed), self._needed_tools(task.id), WORKFLOW_TOOLS)
+        start = self.start_with_files(task, seed, self._entries[task.id])
+        return self.source.open(start, self._needed_tools(task.id), WORKFLOW_TOOLS)
 
     async def grade(self, context: CheckContext) -> Grade:
         grade = await grade_deliverables(context, self.options.office)

@@ -1,12 +1,11 @@
 """The `mcp` tool source: a server's command, its URL, or a saved list of its tools."""
 
 import asyncio
-import base64
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -16,8 +15,15 @@ from anyio.from_thread import start_blocking_portal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from misstep.core.errors import DocumentError, EpisodeError, InputError, Location, unknown
-from misstep.core.records import STRUCTURED, Actor, Attachment, parse_result
+from misstep.core.errors import (
+    DocumentError,
+    EpisodeError,
+    InputError,
+    Location,
+    ToolError,
+    unknown,
+)
+from misstep.core.records import STRUCTURED, Actor, parse_result
 from misstep.core.schema import SchemaValidator
 from misstep.core.secrets import given_to_servers
 from misstep.core.validation import InputRecord, check_keys, parse_as
@@ -31,6 +37,7 @@ from misstep.core.world import (
     WorldKind,
     WorldStart,
     error_response,
+    invalid_arguments,
     no_such_tool,
     success_response,
 )
@@ -45,7 +52,10 @@ from misstep.worlds.config import (
     read_spec,
     spec_path,
 )
+from misstep.worlds.file_fields import ValueSchema
+from misstep.worlds.files import BrokenFile, EpisodeFiles, ReturnedFiles
 from misstep.worlds.mcp.connection import CallNotServed, McpConnection, McpServer, connect
+from misstep.worlds.mcp.files import resources_in, with_names
 from misstep.worlds.mcp.sandbox import (
     FILES_ENTRY,
     as_sent,
@@ -124,7 +134,7 @@ def response_of(result: JsonObject) -> Response:
     if result.get("isError"):
         reason = response.text.removeprefix("Error: ")
         response = error_response(reason or "the tool failed and gave no reason")
-    return replace(response, attachments=tuple(_attachments(blocks)))
+    return replace(response, attachments=tuple(resources_in(blocks)))
 
 
 class McpConfig(Struct, frozen=True, kw_only=True):
@@ -166,7 +176,8 @@ class McpSource:
         """Return the server's tools and instructions."""
         try:
             async with self._connect(self.server, copy) as (connection, _):
-                return await _list_agent_tools(connection, self.config), connection.instructions
+                tools = _agent_tools(await connection.list_tools(), self.config)
+                return tools, connection.instructions
         except EpisodeError as error:
             raise InputError(str(error)) from None
 
@@ -219,9 +230,13 @@ class McpWorld:
     ) -> None:
         self.tools, self.state, self.clock = source.tools, start.state, start.clock
         self._connection, self._config, self._sandbox = connection, source.config, sandbox
+        self._files = EpisodeFiles(start)
+        self._result_schemas: JsonObject = {}
 
     async def list_tools(self) -> None:
-        if (tools := await _list_agent_tools(self._connection, self._config)) != self.tools:
+        listed = await self._connection.list_tools()
+        self._result_schemas = {tool["name"]: tool.get("outputSchema") for tool in listed}
+        if (tools := _agent_tools(listed, self._config)) != self.tools:
             self.tools = tools
 
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
@@ -229,7 +244,13 @@ class McpWorld:
         if spec is None or actor != spec.actor:
             return no_such_tool(tool)
         try:
-            response = await self._send(tool, args)
+            args = self._files.filled(args, ValueSchema.of(spec.parameters))
+        except ToolError as error:
+            return invalid_arguments(tool, error)
+        try:
+            response = self._with_files(tool, args, await self._send(tool, args))
+        except BrokenFile as error:
+            return given_to_servers.masked(outage_response(str(error)))
         except CallNotServed as error:
             if not (error.is_internal and SchemaValidator(spec.parameters).problem(args)):
                 return outage_response(str(error))
@@ -241,16 +262,24 @@ class McpWorld:
             return replace(response, refusal="invalid_arguments")
         return response
 
-    async def _send(self, tool: str, args: JsonObject) -> Response:
+    async def _send(self, tool: str, args: JsonObject) -> Json:
         if folder := self._sandbox:
-            result = as_shown(await self._connection.call(tool, as_sent(args, folder)), folder)
-        else:
-            result = await self._connection.call(tool, args)
-        return given_to_servers.masked(self._config.read(result))
+            return as_shown(await self._connection.call(tool, as_sent(args, folder)), folder)
+        return await self._connection.call(tool, args)
+
+    def _with_files(self, tool: str, args: JsonObject, result: JsonObject) -> Response:
+        """Return a result's response, and keep its files for later calls."""
+        returned = ReturnedFiles(self._files, tool, args)
+        schema = ValueSchema.of(self._result_schemas.get(tool))
+        response = self._config.read(with_names(result, schema, returned))
+        self._files.add(response.attachments)
+        files = (*returned.found, *response.attachments)
+        return given_to_servers.masked(replace(response, attachments=files))
 
     async def harness_call(self, call: HarnessCall) -> Json:
         try:
-            response = await self._send(call.tool, call.args)
+            result = await self._send(call.tool, call.args)
+            response = given_to_servers.masked(self._config.read(result))
         except CallNotServed as error:
             response = outage_response(str(error))
         if response.error is not None:
@@ -366,8 +395,8 @@ def _read_call(data: Json, at: Location) -> HarnessCall:
     return HarnessCall(data) if isinstance(data, str) else parse_as(data, HarnessCall, at)
 
 
-async def _list_agent_tools(connection: McpConnection, config: McpConfig) -> Tools:
-    tools = _tool_specs(await connection.list_tools(), assumes_writes=config.locate is None)
+def _agent_tools(listed: Iterable[JsonObject], config: McpConfig) -> Tools:
+    tools = _tool_specs(listed, assumes_writes=config.locate is None)
     if config.reset:
         tools.pop(config.reset.tool, None)
     return tools
@@ -435,15 +464,3 @@ def _text_of(block: JsonObject) -> str:
     mark = f"[{holder.get('uri') or holder.get('mimeType') or block.get('type')}]"
     about = dict.fromkeys(holder.get(key) for key in ("name", "title", "description"))
     return f"{mark} {': '.join(filter(None, about))}".rstrip()
-
-
-def _attachments(blocks: list[JsonObject]) -> Iterator[Attachment]:
-    for number, block in enumerate(blocks):
-        holder = block.get("resource", block)
-        if encoded := holder.get("data") or holder.get("blob"):
-            try:
-                data = base64.b64decode(encoded)
-            except ValueError:
-                continue
-            name = holder.get("uri") or f"{block.get('type')}-{number}"
-            yield Attachment(name, holder.get("mimeType") or "application/octet-stream", data)

@@ -1,5 +1,6 @@
 """Sending an OpenAPI tool's calls to a real service, as HTTP requests."""
 
+import io
 import re
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
@@ -7,10 +8,11 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus, unquote_plus, urlencode
 
 import aiohttp
+from msgspec.structs import replace
 from yarl import URL
 
 from misstep.core.errors import EpisodeError, ToolError
-from misstep.core.records import Actor
+from misstep.core.records import Actor, Attachment
 from misstep.core.secrets import given_to_servers
 from misstep.core.values import MISSING, Json, JsonObject, digest, encode, shorten
 from misstep.core.world import (
@@ -26,7 +28,11 @@ from misstep.core.world import (
 from misstep.models.endpoint import proxy_for
 from misstep.models.http import read_body
 from misstep.plans.expressions import as_text
+from misstep.worlds.file_fields import ValueSchema
+from misstep.worlds.file_types import BYTES
+from misstep.worlds.files import BrokenFile, EpisodeFiles, ReturnedFiles
 from misstep.worlds.openapi.document import OpenApiDocument
+from misstep.worlds.openapi.files import HttpReply, content_type_for, read_reply, with_files
 from misstep.worlds.openapi.operations import (
     FORM,
     JSON,
@@ -44,10 +50,10 @@ from misstep.worlds.outages import (
 )
 
 MAX_RESPONSE_BYTES = 16 * 2**20
+CONTENT_TOO_LARGE = 413
 
 # What `allowReserved` lets through: all that cannot end a value or change how a query is read.
 _RESERVED = re.compile(r"(%[0-9A-Fa-f]{2}|[:/?@!$'()*,;])")
-_BYTES = "application/octet-stream"
 
 Escape = Callable[[str], str]
 
@@ -74,6 +80,7 @@ class LiveApi:
         locate: Callable[[], ApiService] | None = None,
     ) -> None:
         self.operations, self.service, self._locate = operations, service, locate
+        self.document = document
         self.kind: WorldKind = "forkable" if locate else "live"
         self.tools = {name: operation.spec for name, operation in operations.items()}
         self.fingerprint = digest([document.fingerprint, "live"])
@@ -98,50 +105,63 @@ class _LiveApiWorld:
     ) -> None:
         self.api, self.service, self.http = api, service, http
         self.tools, self.state, self.clock = api.tools, start.state, start.clock
+        self._files = EpisodeFiles(start)
 
     async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
         operation, service = self.api.operations.get(tool), self.service
         if operation is None or actor != "agent":
             return no_such_tool(tool)
-        if refusal := operation.refusal(args):
-            return refusal
         try:
-            url, headers = (
-                _build_url(operation, args, service),
-                _build_headers(operation, args, service),
-            )
+            checked, sent = with_files(operation, args, self._files)
+            if refusal := operation.refusal(checked):
+                return refusal
+            url = _build_url(operation, sent, service)
+            headers = _build_headers(operation, sent, service)
         except ToolError as error:
             return invalid_arguments(tool, error)
-        data = _build_body(operation, operation.body(args))
-        if isinstance(data, bytes):
+        body = operation.body(sent)
+        data = _build_body(operation, body)
+        if isinstance(body, Attachment):
+            headers["Content-Type"] = content_type_for(body, operation.media_type)
+        elif isinstance(data, bytes):
             headers["Content-Type"] = operation.media_type
         try:
-            status, text = await self._send(operation.method, url, headers, data)
+            reply = await self._send(operation.method, url, headers, data)
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = error if isinstance(error, OSError) else type(error).__name__
             raise EpisodeError(f"{tool} got no reply from {url.origin()}: {cause}") from None
-        return _to_response(status, given_to_servers.mask(text), tool)
+        if reply.status >= 300:
+            return _failure(reply, tool, has_files=sent != args)
+        return given_to_servers.masked(self._success(reply, operation, args))
 
-    async def _send(self, method: str, url: URL, headers: JsonObject, data: Any) -> tuple[int, str]:
+    async def _send(self, method: str, url: URL, headers: JsonObject, data: Any) -> HttpReply:
         # A redirect could carry the credentials to a host that the user never named.
         response = await self.http.request(
             method, url, headers=headers, data=data, allow_redirects=False
         )
         if (body := await read_body(response, MAX_RESPONSE_BYTES)) is None:
             raise EpisodeError(f"a response is over {MAX_RESPONSE_BYTES // 2**20} MB")
+        return HttpReply.of(response, body)
+
+    def _success(self, reply: HttpReply, operation: ApiOperation, args: JsonObject) -> Response:
+        if not reply.body.strip():
+            return success_response({"ok": True})
+        returned = ReturnedFiles(self._files, operation.spec.name, args)
+        schema = ValueSchema([operation.returns], self.api.document.target)
         try:
-            return response.status, body.decode(response.charset or "utf-8", errors="replace")
-        except LookupError:
-            return response.status, body.decode(errors="replace")
+            return replace(read_reply(reply, schema, returned), attachments=tuple(returned.found))
+        except BrokenFile as error:
+            return outage_response(str(error))
 
 
-def _to_response(status: int, text: str, tool: str) -> Response:
+def _failure(reply: HttpReply, tool: str, has_files: bool) -> Response:
+    status, text = reply.status, given_to_servers.mask(reply.text)
     if status == UNAUTHORIZED:
         raise EpisodeError(f"the service refused the credentials for {tool}: {shorten(text, 300)}")
-    if status >= 300:
-        message = f"HTTP {status}: {shorten(text.strip(), 2000)}".removesuffix(": ")
-        return outage_response(message) if is_outage_status(status) else error_response(message)
-    return Response(text) if text.strip() else success_response({"ok": True})
+    message = f"HTTP {status}: {shorten(text.strip(), 2000)}".removesuffix(": ")
+    # The agent did not choose the size of a file that it was given.
+    is_outage = is_outage_status(status) or (has_files and status == CONTENT_TOO_LARGE)
+    return outage_response(message) if is_outage else error_response(message)
 
 
 def _arguments_in(
@@ -256,6 +276,8 @@ def _build_body(operation: ApiOperation, body: Json) -> Any:
     media_type = operation.media_type.partition(";")[0]
     if body is MISSING:
         return None
+    if isinstance(body, Attachment):
+        return io.BytesIO(body.data)
     if "xml" in media_type and isinstance(body, dict | list):
         raise EpisodeError(
             f"the service takes {media_type}, and Misstep cannot write an object as XML"
@@ -266,9 +288,14 @@ def _build_body(operation: ApiOperation, body: Json) -> Any:
         return "&".join(_form_pairs(body, operation.form)).encode()
     form = aiohttp.FormData(default_to_multipart=True)
     for name, value, encoding in _form_fields(body, operation.form):
+        if isinstance(value, Attachment):
+            sent_as = content_type_for(value, encoding.content_type or "*/*")
+            filename = value.name.rpartition("/")[2]
+            form.add_field(name, io.BytesIO(value.data), content_type=sent_as, filename=filename)
+            continue
         is_file = encoding.is_file and isinstance(value, str)
         is_json = isinstance(value, dict | list) and not encoding.style
-        kind = encoding.content_type or (_BYTES if is_file else JSON if is_json else None)
+        kind = encoding.content_type or (BYTES if is_file else JSON if is_json else None)
         for key, text in _as_pairs(name, value, encoding, str):
             form.add_field(key, text, content_type=kind, filename=key if is_file else None)
     return form

@@ -8,6 +8,7 @@ from misstep.core.errors import InputError
 from misstep.core.schema import SchemaValidator
 from misstep.core.values import MISSING, Json, JsonObject, digest, shorten
 from misstep.core.world import Response, ToolSpec, invalid_arguments
+from misstep.worlds.file_fields import ValueSchema
 from misstep.worlds.openapi.document import (
     OpenApiDocument,
     SchemaConverter,
@@ -31,7 +32,6 @@ _RESERVED_HEADERS = ("accept", "content-type", "content-length", "authorization"
 _REQUIRED_WITH_BODY = "Required, unless the request's optional body is left out altogether."
 
 _STYLE_KEYS = {"style", "explode", "allowReserved"}
-_FILE_KEYS = {"contentMediaType", "contentEncoding"}
 _TYPE_KEYS = {"type", "enum", "const", "properties", "additionalProperties"}
 
 _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|"}
@@ -69,6 +69,7 @@ class ApiOperation(NamedTuple):
     media_type: str
     status: int  # of a successful response
     returns: Json  # its schema; None if it has no body
+    returns_type: str
     example: Json
     validator: SchemaValidator
     form: dict[str, ValueEncoding]  # of each field of a form, a multipart body or a `querystring`
@@ -165,7 +166,7 @@ class _OperationReader:
             method == "post" and matches_any(name, self.read_only)
         )
         spec = ToolSpec(name, about, schema, not reads)
-        status, returns, example = self._success(entry)
+        status, returns, returns_type, example = self._success(entry)
         form = self._form(entry, parameters)
         return ApiOperation(
             spec,
@@ -175,6 +176,7 @@ class _OperationReader:
             media_type,
             status,
             returns,
+            returns_type,
             example,
             SchemaValidator(schema),
             form,
@@ -257,17 +259,18 @@ class _OperationReader:
         takes_others = whole.get("additionalProperties", False) is not False
         return fields, takes_others or "discriminator" in whole
 
-    def _success(self, entry: JsonObject) -> tuple[int, Json, Json]:
-        """Return the status, the schema and the example of the first successful response."""
+    def _success(self, entry: JsonObject) -> tuple[int, Json, str, Json]:
+        """Return the status, schema, media type and example of the first successful response."""
         responses = dict_or_empty(entry.get("responses"))
         successes = [code for code in responses if code.startswith("2")]
         if list(responses) == ["default"]:
             successes = ["default"]
         code = min(successes, default="")
         response = self.document.resolved(responses[code] if successes else None)
-        content = _content(response)[1] or response
+        media_type, content = _content(response)
+        content = content or response
         status = int(code) if re.fullmatch("2[0-9]{2}", code) else 200
-        return status, content.get("schema"), content.get("example", MISSING)
+        return status, content.get("schema"), media_type or JSON, content.get("example", MISSING)
 
 
 def _parameter_key(parameter: JsonObject) -> tuple[str, str]:
@@ -336,7 +339,7 @@ def _field_encoding(document: OpenApiDocument, schema: Json, entry: JsonObject) 
     item = document.merged(schema, choose=True)
     if "items" in item or item.get("type") == "array":  # each item is a part of its own
         item = document.merged(item.get("items"), choose=True)
-    is_file = item.get("format") in ("binary", "base64") or not _FILE_KEYS.isdisjoint(item)
+    is_file = item.get("format") != "byte" and bool(ValueSchema([item], document.target).file)
     if not is_file and not _STYLE_KEYS.isdisjoint(entry):
         return _style_of(entry, "form")
     listed = f"{entry.get('contentType') or ''},{item.get('contentMediaType') or ''}".split(",")
