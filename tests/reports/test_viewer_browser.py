@@ -81,6 +81,20 @@ def listed(page):
 
 
 @both_ways
+def test_a_suites_tables_have_a_row_for_each_run(open_page, offline):
+    runs = [
+        write_run(name, [played("t", mark, tags={"level": "<b>C1</b>"})], suite="maze")
+        for name, mark in (("good", "+"), ("bad", "-"))
+    ]
+    page = open_page(*runs, offline=offline)
+    page.get_by_role("link", name="Tables").click()
+    expect(page.locator("tbody tr")).to_have_text(
+        ["<b>C1</b>openai/good100.0%20.7–100.0, n=1", "openai/bad0.0%0.0–79.3, n=1"]
+    )
+    expect(page.locator("section")).to_contain_text("Not measured: Recovery rate, Recovery cost")
+
+
+@both_ways
 def test_the_cause_is_two_clicks_from_the_overview(open_page, run, offline):
     page = open_page(run.path, offline=offline)
     success = run.summary["metrics"]["success"]

@@ -33,10 +33,10 @@ def episodes(marks, **fields):
     ]
 
 
-def write_run(name, played, changed=(), missing=0, tools=None, **settings):
+def write_run(name, played, changed=(), missing=0, tools=None, suite="bank", **settings):
     played = episodes(played) if isinstance(played, str) else played
     path, settings = Path(f"{name}.db"), Settings(**{"model": f"openai/{name}", **settings})
-    header = RunHeader(suite="bank", source="bank", settings=settings, tools=tools or {})
+    header = RunHeader(suite=suite, source=suite, settings=settings, tools=tools or {})
     header.planned = len(played) + missing
     tasks = {e.task: Fingerprint("new" if e.task in changed else "setup", "c") for e in played}
     RunFile.create(path, header, tasks)

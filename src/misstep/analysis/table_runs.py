@@ -25,6 +25,10 @@ class TableRun(NamedTuple):
     is_baseline: bool = False
 
 
+def is_solo(row: Row) -> bool:
+    return row.scores.tags.get("mode") == SOLO
+
+
 def from_file(run: RunFile, results: RunResults | None = None) -> TableRun:
     """Read an open run file."""
     measures = (measure for spec in declared_tables(run.header) for measure in spec.measures)

@@ -3,15 +3,17 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from itertools import combinations, product
+from itertools import product
 from statistics import fmean
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from misstep.analysis.metrics import natural_order
+from misstep.analysis.results import RunResults
 from misstep.analysis.summary import declared_tables, summarize_part
-from misstep.analysis.table_runs import TableRun, from_file
+from misstep.analysis.table_notes import table_notes
+from misstep.analysis.table_runs import TableRun, from_file, from_results, is_solo
 from misstep.core.errors import InputError, unknown
 from misstep.core.stats import plain_mean
 from misstep.core.summary import Row, Summary
@@ -29,9 +31,7 @@ from misstep.core.tables import (
     TableSpec,
     Tagged,
 )
-from misstep.core.task import SOLO
-from misstep.core.values import counted
-from misstep.runner.runfile import RunFile
+from misstep.runner.runfile import RunFile, RunHeader
 
 _SUCCESS = Measure("success", "Success")
 _USUAL_KS = (1, 2, 3, 4, 8, 16, 32, 64)
@@ -51,6 +51,9 @@ class TableRequest(NamedTuple):
     def is_set(self) -> bool:
         return bool(self.metrics or self.tags)
 
+    def wants(self, header: RunHeader) -> bool:
+        return bool(self.is_set or self.needs_one or declared_tables(header))
+
 
 SUITES_OWN = TableRequest()
 
@@ -65,8 +68,13 @@ class _Part(NamedTuple):
 
 def run_tables(run: RunFile, request: TableRequest = SUITES_OWN) -> list[ScoreTable]:
     """Return one run's tables. It is not read if there are none."""
-    is_wanted = request.is_set or request.needs_one or declared_tables(run.header)
-    return score_tables([from_file(run)], request) if is_wanted else []
+    return score_tables([from_file(run)], request) if request.wants(run.header) else []
+
+
+def compared_tables(runs: Sequence[RunResults], request: TableRequest) -> list[ScoreTable]:
+    """Return the tables of runs and baselines. They are not read again if there are none."""
+    is_wanted = any(request.wants(RunHeader(suite=run.suite, source=None)) for run in runs)
+    return score_tables([*map(from_results, runs)], request) if is_wanted else []
 
 
 def score_tables(runs: Sequence[TableRun], request: TableRequest = SUITES_OWN) -> list[ScoreTable]:
@@ -136,7 +144,7 @@ def _fill(spec: TableSpec, runs: Sequence[TableRun]) -> ScoreTable:
     by = _axis_values(spec, [row for each in rows for row in each if row.outcome != "errored"])
     groups: dict[_Values, list[_Part]] = defaultdict(list)
     for run, each in zip(runs, rows, strict=True):
-        for values, members in _grouped(each, by).items():
+        for values, members in _grouped(each, spec, by).items():
             groups[values].append(_Part(run, members, summarize_part(run.header, members)))
     players = _players(runs, groups.values())
     measures = list(_with_each_k(spec.measures, [p for parts in groups.values() for p in parts]))
@@ -146,20 +154,13 @@ def _fill(spec: TableSpec, runs: Sequence[TableRun]) -> ScoreTable:
         for part in groups.get(values, ())
         for measure in measures
     ]
-    for axis in spec.axes:
-        if MEAN in by.get(axis.tag, ()):
-            figures += _means(figures, axis)
-    notes = [
-        *_unmeasured_note(measures, figures),
-        *_coverage_notes(groups, players),
-        *(note for run in runs for note in _run_notes(run, players[run.results.path], by)),
-        *filter(None, [spec.note]),
-    ]
-    if any(figure.ceiling is not None for figure in figures):
-        notes.append(spec.ceiling_note)
+    for axis in (axis for axis in spec.axes if axis.total == "mean" and axis.tag in by):
+        figures += _means(figures, axis)
     across = spec.across.tag if spec.across and spec.across.tag in by else None
     labels = {measure.metric: measure.label or measure.metric for measure in measures}
-    return ScoreTable(spec.name, spec.title, labels, by, across, figures, notes)
+    table = ScoreTable(spec.name, spec.title, labels, by, across, figures, [])
+    table.notes = table_notes(table, replace(spec, measures=tuple(measures)), runs, players)
+    return table
 
 
 def _axis_values(spec: TableSpec, rows: list[Row]) -> dict[str, list[str]]:
@@ -174,21 +175,19 @@ def _axis_values(spec: TableSpec, rows: list[Row]) -> dict[str, list[str]]:
     return by
 
 
-def _grouped(rows: list[Row], by: dict[str, list[str]]) -> dict[_Values, list[Row]]:
+def _grouped(
+    rows: list[Row], spec: TableSpec, by: dict[str, list[str]]
+) -> dict[_Values, list[Row]]:
     """Return the rows under each combination of values. Solo stays apart, as in a summary."""
     groups = defaultdict(list)
-    totals = {tag: [ALL] if ALL in values else [] for tag, values in by.items()}
+    totals = {axis.tag: [ALL] if axis.total == "all" else [] for axis in spec.axes}
     for row in rows:
         choices = ([row.scores.tags.get(tag, UNTAGGED), *totals[tag]] for tag in by)
         for values in product(*choices):
             groups[values].append(row)
-    if "mode" in by or all(map(_is_solo, rows)):
+    if "mode" in by or all(map(is_solo, rows)):
         return groups
-    return {values: each for values, each in groups.items() if not all(map(_is_solo, each))}
-
-
-def _is_solo(row: Row) -> bool:
-    return row.scores.tags.get("mode") == SOLO
+    return {values: each for values, each in groups.items() if not all(map(is_solo, each))}
 
 
 def _players(runs: Sequence[TableRun], groups: Iterable[list[_Part]]) -> dict[str, str]:
@@ -218,7 +217,10 @@ def _figure(part: _Part, measure: Measure, player: str, tags: dict[str, str]) ->
     metrics, bounds, name = part.summary.metrics, part.summary.metric_bounds, measure.metric
     if name == "pass^1" and name not in metrics and name not in bounds:
         name = "success"  # which is all that a summary of single trials calls it
-    figure = Figure(part.run.results.path, player, tags, measure.metric, metrics.get(name))
+    figure = Figure(part.run.results.path, player, tags, measure.metric, None)
+    if part.run.is_baseline and not (name == "success" or _is_pass_hat(name)):
+        return figure  # others may pair trials, which a baseline does not tell apart
+    figure.estimate = metrics.get(name)
     if name in bounds and bounds[name][0] != bounds[name][1]:
         figure.bounds = bounds[name]
     if figure.estimate and (ceiling := _ceiling(part, measure)) is not None and ceiling < 1:
@@ -238,79 +240,25 @@ def _ceiling(part: _Part, measure: Measure) -> float | None:
     return None
 
 
-def _means(figures: list[Figure], axis: Axis) -> list[Figure]:
-    """Return each agent's plain mean over the axis, which is unknown unless every part is known."""
+def _means(figures: list[Figure], axis: Axis) -> Iterator[Figure]:
+    """Yield each agent's plain mean over the axis, wherever every one of its values is measured."""
     groups = defaultdict(list)
-    for figure in (figure for figure in figures if figure.tags[axis.tag] in axis.values):
-        groups[figure.player, figure.metric, *(figure.tags | {axis.tag: MEAN}).items()].append(
-            figure
-        )
-    means = []
-    for (player, metric, *tags), parts in groups.items():
-        runs = ", ".join(dict.fromkeys(part.run for part in parts))
-        mean = Figure(runs, player, dict(tags), metric, None)
-        if len(estimates := [p.estimate for p in parts if p.estimate]) == len(axis.values):
-            mean.estimate = plain_mean(estimates)
-        ends = [p.bounds or (e.value, e.value) if (e := p.estimate) else p.bounds for p in parts]
-        if len(known := list(filter(None, ends))) == len(axis.values) and any(
-            p.bounds for p in parts
-        ):
-            mean.bounds = fmean(low for low, _ in known), fmean(high for _, high in known)
-        means.append(mean)
-    return means
+    for figure in (f for f in figures if f.is_measured and f.tags[axis.tag] in axis.values):
+        tags = figure.tags | {axis.tag: MEAN}
+        groups[figure.player, figure.metric, *tags.values()].append(figure)
+    return (_mean(parts, axis.tag) for parts in groups.values() if len(parts) == len(axis.values))
 
 
-def _unmeasured_note(measures: list[Measure], figures: list[Figure]) -> Iterator[str]:
-    measured = {figure.metric for figure in figures if figure.is_measured}
-    by_need = defaultdict(list)
-    for measure in (measure for measure in measures if measure.metric not in measured):
-        by_need[measure.needs].append(measure.label or measure.metric)
-    parts = [
-        ", ".join(names) + (f" (use {need})" if need else "") for need, names in by_need.items()
-    ]
-    if parts:
-        yield f"Not measured: {'; '.join(parts)}."
-
-
-def _coverage_notes(groups: dict[_Values, list[_Part]], players: dict[str, str]) -> Iterator[str]:
-    """Yield a warning if the agents' figures are not of the same tasks, in the same conditions."""
-    played = {player: set[tuple[object, ...]]() for player in players.values()}
-    for values, parts in groups.items():
-        for run, rows, _ in parts:
-            played[players[run.results.path]] |= {
-                (run.results.suite, row.task, row.faults, values)
-                for row in rows
-                if row.outcome != "errored"
-            }
-    runs = {part.run.results.path: part.run.results for parts in groups.values() for part in parts}
-    if len({frozenset(keys) for keys in played.values()}) > 1:
-        tasks = {player: {key[:2] for key in keys} for player, keys in played.items()}
-        sizes = "; ".join(f"{player} has {len(own):,}" for player, own in tasks.items())
-        yield (
-            f"The runs do not cover the same tasks and conditions ({sizes}; "
-            f"{counted(len(set.intersection(*tasks.values())), 'task')} in common). "
-            "Each figure is of its own run's."
-        )
-    changed = {
-        name
-        for one, other in combinations(runs.values(), 2)
-        for name in one.tasks.keys() & other.tasks.keys()
-        if one.suite == other.suite
-        and len({one.tasks[name].fingerprint, other.tasks[name].fingerprint} - {""}) > 1
-    }
-    if changed:
-        yield f"The runs met different versions of {counted(len(changed), 'task')}."
-
-
-def _run_notes(run: TableRun, player: str, by: Collection[str]) -> Iterator[str]:
-    counts = run.results.episodes
-    gaps = {"errored": counts.errored, "never ran": counts.missing, "unclear": counts.unclear}
-    if named := [f"{count:,} {gap}" for gap, count in gaps.items() if count]:
-        total = counted(counts.planned, "episode")
-        yield f"{player}: of {total}, {' and '.join(named)}, and so neither passed nor failed."
-    if run.is_baseline:
-        yield f"{run.results.path} is a baseline, which holds only outcomes and a few tags."
-    if FAULTS not in by and len(faults := sorted({row.faults for row in run.rows})) > 1:
-        yield f"{player}: {', '.join(faults)} are pooled; --by faults parts them."
-    if "mode" not in by and len(set(map(_is_solo, run.rows))) > 1:
-        yield f"{player}: solo episodes are left out; --by mode shows them."
+def _mean(parts: list[Figure], tag: str) -> Figure:
+    estimates = [part.estimate for part in parts if part.estimate]
+    ends = [part.bounds for part in parts if part.bounds]
+    ends += [(p.estimate.value,) * 2 for p in parts if p.estimate and not p.bounds]
+    lows, highs = zip(*ends, strict=True)
+    return Figure(
+        run=", ".join(dict.fromkeys(part.run for part in parts)),
+        player=parts[0].player,
+        tags=parts[0].tags | {tag: MEAN},
+        metric=parts[0].metric,
+        estimate=plain_mean(estimates) if len(estimates) == len(parts) else None,
+        bounds=(fmean(lows), fmean(highs)) if lows != highs else None,
+    )

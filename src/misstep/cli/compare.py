@@ -13,8 +13,7 @@ from misstep.analysis.decision import ComparisonConfig, decide, early_stopping, 
 from misstep.analysis.gate import Gate
 from misstep.analysis.ranking import find_profile, require_episodes
 from misstep.analysis.results import RunResults, load_results, planned_results
-from misstep.analysis.table_runs import from_results
-from misstep.analysis.tables import score_tables
+from misstep.analysis.tables import compared_tables
 from misstep.cli.options import CompareOptions, OutputOptions, RunCompareOptions
 from misstep.cli.output import print_json, print_sections, run_with_progress, write_bytes
 from misstep.cli.process import DONE, GATE_FAILED, INCOMPLETE
@@ -99,7 +98,7 @@ def _print_comparison(
     """Print the comparison and return the exit status."""
     decision = decide(runs, config)
     if not output.junit:
-        decision.tables = score_tables([*map(from_results, runs)], table_request(output))
+        decision.tables = compared_tables(runs, table_request(output))
     if output.as_json:
         print_json(decision)
     elif output.csv:

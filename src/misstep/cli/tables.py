@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from misstep.analysis.results import load_results
-from misstep.analysis.table_runs import from_results
-from misstep.analysis.tables import TableRequest, score_tables
+from misstep.analysis.tables import TableRequest, compared_tables
 from misstep.cli.options import OutputOptions
 from misstep.cli.output import display, print_json, print_sections, write_bytes
 from misstep.cli.process import DONE, INCOMPLETE
@@ -43,6 +42,6 @@ def print_tables(tables: Sequence[ScoreTable], output: OutputOptions) -> None:
 def report_tables(paths: Sequence[Path], output: OutputOptions) -> int:
     """Print the tables of runs that need share no task, and return the exit status."""
     unique = {path.resolve(): path for path in paths}.values()
-    runs = [from_results(load_results(path)) for path in unique]
-    print_tables(score_tables(runs, table_request(output, needs_one=True)), output)
-    return DONE if all(run.results.complete for run in runs) else INCOMPLETE
+    runs = [load_results(path) for path in unique]
+    print_tables(compared_tables(runs, table_request(output, needs_one=True)), output)
+    return DONE if all(run.complete for run in runs) else INCOMPLETE

@@ -25,6 +25,7 @@ from misstep.core.values import to_plain
 from misstep.core.world import Tools, ToolSource, World, WorldStart
 from misstep.episodes.orchestrator import EpisodeConfig, Orchestrator
 from misstep.grading.checks import run_checks
+from misstep.grading.conduct import ConductReview
 from misstep.grading.context import CheckContext, Failure, Grade
 from misstep.grading.metrics import trajectory_metrics
 from misstep.grading.reference import closest_route
@@ -212,6 +213,10 @@ class Suite(ABC):
                 task.plan, context, lambda: self.open(task, settings.seed)
             )
         return context
+
+    def review_conduct(self, context: CheckContext) -> ConductReview | None:
+        """Return what the agent did against rules that the suite measures and does not grade."""
+        return None
 
     async def grade(self, context: CheckContext) -> Grade:
         """Run the task's checks, and measure the calls against the reference."""

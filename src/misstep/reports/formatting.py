@@ -107,9 +107,12 @@ def format_metric(name: str, value: float, is_rate: bool) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2f}"
 
 
-def value_and_interval(name: str, estimate: Estimate) -> tuple[str, str]:
-    """Format an estimate's value and its interval."""
-    is_rate = not is_amount(name) and estimate.low >= -1 and estimate.high <= 1
+def value_and_interval(
+    name: str, estimate: Estimate, is_rate: bool | None = None
+) -> tuple[str, str]:
+    """Format an estimate's value and its interval. By default, its range says if it is a rate."""
+    if is_rate is None:
+        is_rate = not is_amount(name) and estimate.low >= -1 and estimate.high <= 1
     value, low, high = (
         format_metric(name, x, is_rate) for x in (estimate.value, estimate.low, estimate.high)
     )

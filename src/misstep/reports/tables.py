@@ -1,7 +1,7 @@
 """Tables of metrics by tags, laid out for a terminal, Markdown, CSV and the viewer."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 
 from msgspec import Struct
@@ -10,6 +10,7 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 from rich.table import Table
 from rich.text import Text
 
+from misstep.analysis.metrics import is_amount
 from misstep.core.tables import FAULTS, Figure, ScoreTable
 from misstep.reports.formatting import FAULT_MEANINGS, one_line, value_and_interval
 from misstep.reports.sections import Quoted, ReportSection, spaced
@@ -83,10 +84,12 @@ def _block(table: ScoreTable, title: str, columns: dict[str, str], metrics: list
     for figure in (figure for figure in table.figures if figure.metric in metrics):
         row = groups[tuple(figure.tags[tag] for tag in down)].setdefault(figure.player, {})
         row[figure.tags[table.across] if table.across else figure.metric] = figure
+    large = {f.metric for f in table.figures if f.estimate and f.estimate.high > 1}
+    rates = {name for name in metrics if name not in large and not is_amount(name)}
     lines = []
     for values, rows in groups.items():
         lines += [
-            Line([*values, player], [_cell(row.get(column)) for column in columns])
+            Line([*values, player], [_cell(row.get(column), rates) for column in columns])
             for player, row in rows.items()
         ]
         lines += [Line([*values, name], cells) for name, cells in _ceilings(rows, list(columns))]
@@ -110,13 +113,14 @@ def _ceilings(
     ]
 
 
-def _cell(figure: Figure | None) -> Cell:
+def _cell(figure: Figure | None, rates: Collection[str]) -> Cell:
+    """Return a figure as text. A metric has one unit throughout its table."""
     if figure is None:
         return Cell()
     bounds = "[{:.1%}–{:.1%}]".format(*figure.bounds).replace("%–", "–") if figure.bounds else ""
     if (estimate := figure.estimate) is None:
         return Cell("unclear", bounds=bounds) if bounds else Cell()
-    value, interval = value_and_interval(figure.metric, estimate)
+    value, interval = value_and_interval(figure.metric, estimate, figure.metric in rates)
     interval = interval.replace("%", "")
     if estimate.low >= 0:
         interval = interval.replace(" to ", "–")

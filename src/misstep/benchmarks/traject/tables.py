@@ -26,7 +26,7 @@ TABLES = (
     TableSpec(
         "traject_calls",
         "TRAJECT-Bench",
-        (_EM, _INCLUSION, _USAGE),
+        (_EM, _INCLUSION),
         down=(Axis("calls"),),
         across=_WORDING,
         ceiling_note=_CEILING_NOTE,
