@@ -1,6 +1,7 @@
 """A stand-in for upstream's MCP servers, over stdio. It speaks JSON-RPC itself, to start fast."""
 
 import json
+import os
 import sys
 
 DOMAIN = sys.argv[1]
@@ -25,6 +26,8 @@ TOOLS = [
 
 
 def reply(name, args):
+    if args.get("title") == "Crash":
+        sys.exit(1)
     if name == "get_director_by_movie":
         return json.dumps({"director": DIRECTORS.get(args.get("title"), [])}, indent=2)
     if name == "get_movie_count" and isinstance(args.get("since"), int):
@@ -46,6 +49,10 @@ def result(method, params):
         return {"content": [{"type": "text", "text": text} for text in texts]}
     return {"tools": TOOLS} if method == "tools/list" else None
 
+
+for log in sys.argv[2:]:
+    with open(log, "a") as file:  # noqa: PTH123
+        print(os.getpid(), file=file)
 
 for line in sys.stdin:
     request = json.loads(line)

@@ -69,6 +69,7 @@ class RemoteFile(NamedTuple):
     size: int | None = None
     checksum: str | None = None  # its SHA-256, or git's blob id where none is published
     url: str | None = None  # where it is not the download's `base_url` plus `path`
+    is_public: bool = False  # it is on another host, which must not get the download's token
 
     def matches(self, path: Path) -> bool:
         """Return whether a local file has this size and checksum. pooch knows no blob ids."""
@@ -125,15 +126,16 @@ class FetchCounts(NamedTuple):
 def fetch(download: Download, options: RawOptions, folder: Path) -> FetchCounts:
     """Download what is missing or altered. A file appears only once it is whole and checked."""
     check_options(options, [download.options])
-    _print_status(f"{download.name}: {download.licence}")
+    print_status(f"{download.name}: {download.licence}")
     files, root = download.files(options), download.layout.root_in(folder)
     try:
         wanted = [file for file in files if not file.matches(_target_path(root, file))]
         for number, file in enumerate(wanted, 1):
-            _print_status(f"[{number}/{len(wanted)}] {file.path}")
+            print_status(f"[{number}/{len(wanted)}] {file.path}")
             url = _mirrored(file.url or download.base_url + quote(file.path))
+            token_env = None if file.is_public else download.token_env
             with atomic_write(_target_path(root, file)) as draft:
-                _retrieve(url, draft, download.token_env, file.size, sys.stderr.isatty())
+                _retrieve(url, draft, token_env, file.size, sys.stderr.isatty())
                 if not file.matches(draft):
                     raise InputError(f"{url} does not match its pinned checksum")
         if download.finish:
@@ -152,7 +154,7 @@ def may_fetch(download: Download, options: RawOptions) -> bool:
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         return False
     amount = counted(len(sizes), "file") if None in sizes else f"{total / 1e6:,.0f} MB"
-    _print_status(f"{download.name} needs a download of {amount}. Fetch it now? [y/N]")
+    print_status(f"{download.name} needs a download of {amount}. Fetch it now? [y/N]")
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
@@ -327,5 +329,5 @@ def _is_within(path: Path, folder: Path) -> bool:
     )
 
 
-def _print_status(message: str) -> None:
+def print_status(message: str) -> None:
     print(printable(message), file=sys.stderr)

@@ -1,53 +1,37 @@
 """`vakra/…` on files in upstream's layout, with a stand-in for its servers."""
 
-import hashlib
+import asyncio
 import io
 import json
 import shlex
 import sys
 import zipfile
 from pathlib import Path
+from unittest.mock import patch
 
+import psutil
 import pytest
 from support import databases
 from support.databases import json_lines, library, real
 from support.mirror import mirror
 from support.model_server import call, completion, follow_script, script
 from support.shared import shared
+from support.vakra import gold, item, publish, write
 
-from misstep.benchmarks.vakra.data import DIRECTORIES, DOWNLOAD, LISTINGS, UniverseFile, find_tasks
+from misstep.benchmarks.vakra import REVISION
+from misstep.benchmarks.vakra.data import LISTINGS, UniverseFile, find_tasks
 from misstep.benchmarks.vakra.results import read_record
+from misstep.benchmarks.vakra.servers import server_for
 from misstep.benchmarks.vakra.suite import task_of
 from misstep.cli import main
 from misstep.core.settings import Settings
+from misstep.worlds.mcp.shared import ConnectionPool
 
 STAND_IN = shlex.join([sys.executable, str(Path(databases.__file__).with_name("vakra_server.py"))])
 SERVED = ("--data", "data", "-o", f"server={STAND_IN} {{domain}}", "-o", "retriever=bm25")
 BOOKS = {"": {"original_table_name": "book", "modified_table_name": "book"}}
 NO_DOCUMENTS = "Never use the document retrievers."
 ONLY_DOCUMENTS = "Search the documents. Do not use any other tool."
-
-
-def gold(name, label=None, /, **arguments):
-    return {"name": name, "arguments": arguments, "label": label}
-
-
-def item(uuid, query, answer, *calls, earlier=(), policy="", responses=None):
-    turns = [*earlier, {"query": query}]
-    turns = [{"turn_id": number, **turn} for number, turn in enumerate(turns, 1)]
-    sequence = {"tool_call": calls, "tool_response": responses}
-    return (
-        {"uuid": uuid, "dialogue": {"turns": turns}, "additional_instructions": policy},
-        {"uuid": uuid, "output": [{"answer": answer, "sequence": sequence}]},
-    )
-
-
-def write(capability, *items, domain="films", split="train"):
-    parts = ("input", "output") if split == "train" else ("input",)
-    for place, part in enumerate(parts):
-        path = Path("data", split, DIRECTORIES[capability], part, f"{domain}.json")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps([pair[place] for pair in items]))
 
 
 OPEN = gold("initialize_active_data", "start", alias_to_table_dict=BOOKS, condition_sequence=[])
@@ -271,24 +255,40 @@ def test_a_policy_applies_where_its_words_or_the_gold_show_it(policy, answer, al
     assert (rule and [rule.allows("get_movie_count"), rule.allows("query_films")]) == allowed
 
 
+def test_one_server_answers_all_of_a_domains_episodes(cli):
+    write(2, *(item(uuid, "Who?", [["Ines Vale"]], DIRECTOR) for uuid in "abc"))
+    flags = ("--data", "data", "-o", f"server={STAND_IN} {{domain}} {Path.cwd()}/starts")
+    assert cli.run("vakra/2", *flags, "--agent", "reference").outcomes == ["passed"] * 3
+    (pid,) = Path("starts").read_text().split()
+    assert not psutil.pid_exists(int(pid))
+
+
+def test_a_server_that_stops_is_started_again_for_the_next_episode(cli, server):
+    crash = script(call("get_director_by_movie", title="Crash"), "Nobody.")
+    sound = script(call("get_director_by_movie", title="Night Ferry"), "Ines Vale")
+    write(2, *(item(u, q, [["Ines Vale"]], DIRECTOR) for u, q in [("a", crash), ("b", sound)]))
+    run = cli.run("vakra/2", *SERVED, *server.flags, "--concurrency", 1)
+    assert run.outcomes == ["errored", "passed"]
+
+
+def test_idle_servers_past_the_limit_are_ended():
+    async def use_in_turn():
+        pool, pids = ConnectionPool(), []
+        for domain in "abc":
+            async with pool.connection(server_for(2, domain, f"{STAND_IN} {{domain}}")) as held:
+                pids += held.pids()
+        while psutil.pid_exists(pids[0]):
+            await asyncio.sleep(0.01)
+        return [psutil.pid_exists(pid) for pid in pids]
+
+    with patch("misstep.worlds.mcp.shared.MAX_IDLE_SERVERS", 1):
+        assert asyncio.run(asyncio.wait_for(use_in_turn(), 30)) == [False, True, True]
+
+
 def test_a_missing_server_is_named_before_anything_runs(cli):
     write(2, item("u", "Who?", [["Ines Vale"]], DIRECTOR))
     flags = ("--data", "data", "--agent", "idle", "-o", "server=./no-such-server")
     assert "capability_2_dashboard_apis" in cli.refused("run", "vakra/2", *flags)
-
-
-def publish(host, revision="main"):
-    files = {p.relative_to("data").as_posix(): p.read_bytes() for p in Path("data").rglob("*.*")}
-    for folder in ("train", "databases/films"):
-        listing = [
-            {"type": "file", "path": path, "size": len(data)}
-            | {"lfs": {"oid": hashlib.sha256(data).hexdigest()}}
-            for path, data in files.items()
-            if path.startswith(folder)
-        ]
-        host.put(f"{LISTINGS}{revision}/{folder}?recursive=true", json.dumps(listing).encode())
-    for path, data in files.items():
-        host.put(DOWNLOAD.base_url.replace("main", revision) + path, data)
 
 
 def test_fetch_gets_one_domain_and_its_database(cli, monkeypatch, tables):
@@ -331,7 +331,10 @@ def paged(host, url, link):
 def test_fetch_follows_a_listings_pages(cli, monkeypatch, tables, start):
     with mirror(monkeypatch) as host:
         publish(host)
-        url, here = f"{LISTINGS}main/train?recursive=true", f"http://127.0.0.1:{host.server_port}"
+        url, here = (
+            f"{LISTINGS}{REVISION}/train?recursive=true",
+            f"http://127.0.0.1:{host.server_port}",
+        )
         path = path_of(url)
         paged(host, url, start.format(url=url, mirror=here, path=path) + "&cursor=2")
         assert cli("fetch", "vakra", "-o", "domain=films", "--json").json["downloaded"] == 3
@@ -340,7 +343,11 @@ def test_fetch_follows_a_listings_pages(cli, monkeypatch, tables, start):
 def test_fetch_takes_no_token_to_another_host(cli, monkeypatch, tables):
     with mirror(monkeypatch) as host:
         publish(host)
-        paged(host, f"{LISTINGS}main/train?recursive=true", f"http://localhost:{host.server_port}/")
+        paged(
+            host,
+            f"{LISTINGS}{REVISION}/train?recursive=true",
+            f"http://localhost:{host.server_port}/",
+        )
         assert "another host" in cli.refused("fetch", "vakra", "-o", "domain=films")
         assert len(host.requests) == 1
 

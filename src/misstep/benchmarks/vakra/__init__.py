@@ -15,13 +15,17 @@ from misstep.episodes.suite import Suite, SuiteProvider
 from misstep.traces.base import ReadContext, Trace, TraceReader
 
 MEMBERS = {
-    "vakra/1": "VAKRA: chain table operations. Runs in process.",
-    "vakra/2": "VAKRA: choose one endpoint among many. Needs upstream's servers.",
-    "vakra/3": "VAKRA: 1 to 5 dependent endpoint calls. Needs upstream's servers.",
-    "vakra/4": "VAKRA: dialogues over endpoints and documents. Needs upstream's servers.",
+    "vakra/1": "VAKRA: chain table operations.",
+    "vakra/2": "VAKRA: choose one endpoint among many.",
+    "vakra/3": "VAKRA: 1 to 5 dependent endpoint calls.",
+    "vakra/4": "VAKRA: dialogues over endpoints and documents.",
     "vakra/all": "VAKRA: all four capabilities, with the leaderboard's mean.",
 }
 
+COMMIT = "a44036ad4e974ce7d0c2cd2179971e2b400dd18f"  # of upstream's code
+REVISION = (
+    "1388b9f1aaed887a73957eba651a6c2034010476"  # of its data set, which its code does not pin
+)
 
 Split = Literal["train", "test"]
 
@@ -36,22 +40,27 @@ class VakraDataOptions(Options, frozen=True):
     split: Annotated[Split, Meta(description="Which split. Only train has published gold.")] = (
         "train"
     )
+    server: Annotated[
+        str,
+        Meta(
+            description="Use upstream's servers for capabilities 2 to 4: docker, podman, a command "
+            "or a URL. By default they run in process."
+        ),
+    ] = ""
 
 
 class VakraDownloadOptions(VakraDataOptions, frozen=True):
     """The `-o` keys of `misstep fetch vakra`."""
 
-    # Upstream's code names no revision of its data.
-    revision: Annotated[str, Meta(description="The revision of the data set to fetch.")] = "main"
+    revision: Annotated[str, Meta(description="The revision of the data set to fetch.")] = REVISION
+    documents: Annotated[
+        bool, Meta(description="Also fetch capability 4's documents: one file, of over 4 GB.")
+    ] = False
 
 
 class VakraOptions(VakraDataOptions, frozen=True):
     """The `-o` keys of the VAKRA suites."""
 
-    server: Annotated[
-        str,
-        Meta(description="How to reach upstream's servers: docker, podman, a command or a URL."),
-    ] = "docker"
     universes: Annotated[
         str | None,
         Meta(description="Upstream's mapping file of starting tables, for the test split."),

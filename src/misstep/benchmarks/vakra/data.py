@@ -1,8 +1,8 @@
-"""VAKRA's dialogues, gold and databases: downloading them, and reading them."""
+"""VAKRA's dialogues, gold, databases and source: downloading them, and reading them."""
 
 import glob
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, get_args
 from urllib.parse import quote
@@ -17,9 +17,17 @@ from misstep.benchmarks.download import (
     RawOptions,
     RemoteFile,
     chosen_domains,
+    pinned_files,
+    print_status,
     read_listing,
 )
-from misstep.benchmarks.vakra import Split, VakraDataOptions, VakraDownloadOptions
+from misstep.benchmarks.vakra import COMMIT, REVISION, Split, VakraDataOptions, VakraDownloadOptions
+from misstep.benchmarks.vakra.endpoints import (
+    APP_FILE,
+    ROUTES_FOLDER,
+    derive_endpoints,
+    served_domains,
+)
 from misstep.benchmarks.vakra.world import Universe
 from misstep.core.errors import InputError
 from misstep.core.settings import Settings
@@ -27,12 +35,18 @@ from misstep.core.validation import as_list
 from misstep.core.values import JsonObject
 from misstep.files.disk import read_text
 from misstep.files.documents import parse_yaml
-from misstep.worlds.sql.database import SqliteDatabase
 from misstep.worlds.sql.table_tools import SELECTION_TOOLS, SLOT_TOOLS
 
 LISTINGS = "https://huggingface.co/api/datasets/ibm-research/VAKRA/tree/"
 _CONTENTS = "https://huggingface.co/datasets/ibm-research/VAKRA/resolve/"
+SOURCE_URL = f"https://raw.githubusercontent.com/IBM/vakra/{COMMIT}/"
 _TOKEN = "HF_TOKEN"
+
+SOURCE_FILES = pinned_files(__package__)
+DECOYS_FILE = "environment/retrievers/domain_negatives.json"
+DESCRIPTIONS_FILE = "environment/retrievers/domain_description_dict.json"
+_SOURCE_FOLDER = "source"  # where `fetch` puts those, so that it never alters a checkout's own
+_DOCUMENTS_FOLDER, _DOCUMENTS_FILE = "indexed_documents", "chroma.sqlite3"
 
 DIRECTORIES = {
     1: "capability_1_bi_apis",
@@ -64,7 +78,7 @@ class _ListingEntry(msgspec.Struct):
 
 
 def _list_files(folder: str, suffix: str, options: VakraDownloadOptions) -> list[RemoteFile]:
-    revision = quote(options.revision or "main", safe="")
+    revision = quote(options.revision or REVISION, safe="")
     url = f"{LISTINGS}{revision}/{quote(folder)}?recursive=true"
     try:
         entries = msgspec.json.decode(read_listing(url, _TOKEN), type=list[_ListingEntry])
@@ -81,24 +95,64 @@ def _files_to_fetch(given: RawOptions) -> list[RemoteFile]:
     by_domain: dict[str, list[RemoteFile]] = {}
     for file in _list_files(options.split, ".json", options):
         by_domain.setdefault(PurePosixPath(file.path).stem, []).append(file)
-    files = []
+    files, databases, needs_source = [], [], False
     for domain in chosen_domains(options.domain, by_domain):
         files += by_domain[domain]
-        # The other capabilities' data is in their servers.
-        if any("capability_1" in file.path for file in by_domain[domain]):
-            files += _list_files(f"databases/{domain}", ".sqlite", options)
+        uses_tables = [DIRECTORIES[1] in file.path for file in by_domain[domain]]
+        if any(uses_tables):
+            databases.append(domain)
+        if not (all(uses_tables) or options.server):
+            needs_source = True
+            databases += sharing_a_prefix(domain, _pinned_domains())
+    for domain in dict.fromkeys(databases):
+        files += _list_files(f"databases/{domain}", ".sqlite", options)
+    if options.documents:
+        files += _list_files(_DOCUMENTS_FOLDER, f"/{_DOCUMENTS_FILE}", options)
+    if needs_source:
+        files += (
+            file._replace(
+                path=f"{_SOURCE_FOLDER}/{file.path}", url=SOURCE_URL + file.path, is_public=True
+            )
+            for file in SOURCE_FILES
+        )
     # Inputs come last, so that an interrupted fetch leaves no task without its gold.
     return sorted(files, key=lambda file: "/input/" in file.path)
+
+
+def _pinned_domains() -> list[str]:
+    paths = (file.path for file in SOURCE_FILES if file.path.startswith(ROUTES_FOLDER))
+    return [PurePosixPath(path).stem for path in paths]
+
+
+def sharing_a_prefix(domain: str, domains: Iterable[str]) -> list[str]:
+    """Return the domains whose endpoints upstream offers for this one, as `movie_3` for `movie`."""
+    return [name for name in domains if name.startswith(domain)]
+
+
+def _report_endpoints(root: Path) -> None:
+    """Derive every endpoint of the fetched source, and say which could not be."""
+    source = DataFolder(root / _SOURCE_FOLDER, "fetch a domain of capabilities 2 to 4 again")
+    if not all((source.root / file.path).exists() for file in SOURCE_FILES):
+        return
+    count, problems = 0, list[tuple[str, str]]()
+    for domain in served_domains(source):
+        derived = derive_endpoints(source, domain)
+        count += sum(endpoint.query is not None for endpoint in derived.endpoints)
+        problems += derived.problems.items()
+    print_status(f"Derived {count:,} of {count + len(problems):,} endpoints.")
+    for name, problem in problems:
+        print_status(f"  Not {name}: {problem}")
 
 
 DOWNLOAD = Download(
     name="vakra",
     licence="by IBM Research, under CC BY-NC-SA 4.0, which forbids commercial use",
-    base_url=f"{_CONTENTS}main/",
+    base_url=f"{_CONTENTS}{REVISION}/",
     files=_files_to_fetch,
     layout=DataLayout(get_args(Split), candidates=[".", "data"]),
     options=VakraDownloadOptions,
     token_env=_TOKEN,
+    finish=_report_endpoints,
 )
 
 
@@ -126,6 +180,11 @@ class VakraCall(Struct):
     name: str
     arguments: JsonObject = {}
     label: str | None = None
+
+    def current_name(self, tools: Collection[str]) -> str:
+        """Return the tool's name among these. Older gold has longer names."""
+        name = re.sub("^retriever_clapnq_", "query_", self.name)
+        return name if name in tools else re.sub(r"_v1_.*_get$", "", name)
 
 
 class _GoldSequence(Struct):
@@ -216,11 +275,30 @@ def find_tasks(capabilities: Sequence[int], settings: Settings) -> Iterator[Vakr
                 yield from _read_tasks(folder, capability, name)
 
 
-def find_database(domain: str, settings: Settings) -> SqliteDatabase:
-    """Open a domain's SQLite database."""
-    name = f"databases/{domain}/{domain}.sqlite"
-    folder = fetched_folder(DOWNLOAD, settings, [glob.escape(name)], {"domain": domain})
-    return SqliteDatabase(folder.root / name)
+def find_database(name: str, settings: Settings, domain: str) -> Path:
+    """Return the file of a database that a domain's tools read."""
+    return _find_file(f"databases/{name}/{name}.sqlite", settings, {"domain": domain})
+
+
+def find_documents(domain: str, settings: Settings) -> Path:
+    """Return the file that holds the documents of every domain."""
+    part = {"domain": domain, "documents": "true"}
+    return _find_file(f"{_DOCUMENTS_FOLDER}/{_DOCUMENTS_FILE}", settings, part)
+
+
+def _find_file(name: str, settings: Settings, part: RawOptions) -> Path:
+    return fetched_folder(DOWNLOAD, settings, [glob.escape(name)], part).root / name
+
+
+def find_source(domain: str, settings: Settings) -> DataFolder:
+    """Return upstream's source: the checkout that holds the data, or else what `fetch` gets."""
+    folder = fetched_folder(DOWNLOAD, settings, [], {"domain": domain})
+    for root in (folder.root, folder.root.absolute().parent):
+        if (root / APP_FILE).exists():
+            return DataFolder(root, f"check out upstream's commit {COMMIT}")
+    needs = [f"{_SOURCE_FOLDER}/{file.path}" for file in SOURCE_FILES]
+    folder = fetched_folder(DOWNLOAD, settings, needs, {"domain": domain})
+    return folder._replace(root=folder.root / _SOURCE_FOLDER)
 
 
 class UniverseFile:

@@ -1,24 +1,18 @@
-"""Connecting to upstream's MCP servers, which alone have the tools of capabilities 2 to 4."""
+"""Connecting to upstream's own MCP servers for capabilities 2 to 4, as `-o server=` asks."""
 
-import asyncio
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from misstep.benchmarks.vakra import VakraOptions
 from misstep.benchmarks.vakra.data import DIRECTORIES
-from misstep.benchmarks.vakra.scoring import is_search
 from misstep.core.errors import InputError
-from misstep.core.settings import Settings
 from misstep.core.values import JsonObject
-from misstep.core.world import Response, World
-from misstep.retrieval import build_retriever
-from misstep.retrieval.search import Retriever, SearchDocument, tool_document
-from misstep.worlds.mcp import McpConfig, McpSource, response_of
+from misstep.core.world import Response, ToolSource
+from misstep.worlds.mcp import McpConfig, response_of
 from misstep.worlds.mcp.connection import McpServer
-from misstep.worlds.wrappers import FilteredWorld, ToolSelection
-
-MAX_OFFERED_TOOLS = 128
+from misstep.worlds.mcp.shared import ConnectionPool, SharedMcpSource
 
 _EXEC = (
     "{runtime} exec -i -e MCP_DOMAIN={domain} -e CAPABILITY_ID={capability} -e MCP_DB_ROOT=/app/db "
@@ -48,51 +42,37 @@ def server_for(capability: int, domain: str, choice: str) -> McpServer:
 
 def _first_text(result: JsonObject) -> Response:
     """Read only a result's first item, as upstream does. Its endpoints flag no failures."""
-    first = {**result, "content": result.get("content", [])[:1], "structuredContent": None}
-    response = response_of(first)
-    unflagged = response.error is None and response.text.startswith("Error")
-    return replace(response, error=response.text) if unflagged else response
+    response = response_of({"content": result.get("content", [])[:1]})
+    has_failed = result.get("isError") or response.text.startswith("Error")
+    return replace(response, error=response.text, plain=True) if has_failed else response
 
 
-class DomainServer:
-    """One domain on one of upstream's servers."""
+class UpstreamServers:
+    """Upstream's servers: one for each capability and domain, which all its episodes share."""
 
-    def __init__(self, capability: int, domain: str, settings: Settings) -> None:
-        server = server_for(
-            capability, domain, VakraOptions.of(settings.options).server or "docker"
-        )
-        try:
-            source = McpSource(server, McpConfig(kind="forkable", read=_first_text))
-        except InputError as error:
-            raise InputError(
-                f"vakra/{capability} needs upstream's container {DIRECTORIES[capability]} running, "
-                f"or -o server=COMMAND or URL: {error}"
-            ) from None
-        self.source, self._settings = source, settings
-        self._endpoints = [spec for spec in source.tools.values() if not is_search(spec.name)]
-        self._retriever: Retriever | None = None
-        self._building = asyncio.Lock()
+    def __init__(self, choice: str) -> None:
+        self._choice, self._pool = choice, ConnectionPool()
+        self._config = McpConfig(kind="forkable", read=_first_text)
 
-    async def prepare(self) -> None:
-        """Load the shortlist's model, if one is needed, so that its lack is found before a run."""
-        if len(self.source.tools) > MAX_OFFERED_TOOLS:
-            await self._built()
+    def tools(self, capability: int, domain: str) -> ToolSource:
+        """Return a domain's tools, listed by a server that is started for that alone."""
+        server = server_for(capability, domain, self._choice)
+        with _naming_the_container(capability):
+            return SharedMcpSource(server, self._config, self._pool)
 
-    async def shortlisted(self, world: World, query: str) -> World:
-        """Narrow a world to its retrievers and the endpoints nearest to the query: 128 in all."""
-        if len(world.tools) <= MAX_OFFERED_TOOLS:
-            return world
-        kept = {name for name in world.tools if is_search(name)}
-        places = await (await self._built()).search(query, max(MAX_OFFERED_TOOLS - len(kept), 0))
-        kept |= {self._endpoints[place].name for place in places}
-        return FilteredWorld(world, ToolSelection(list(kept), solo=False))
+    async def start(self, capability: int, domain: str) -> ToolSource:
+        """Return a domain's tools, listed by the server that will answer its episodes."""
+        server = server_for(capability, domain, self._choice)
+        with _naming_the_container(capability):
+            return await SharedMcpSource.started(server, self._config, self._pool)
 
-    async def _built(self) -> Retriever:
-        async with self._building:
-            if self._retriever is None:
-                documents = [
-                    SearchDocument(tool_document(spec).text, f"{spec.name}: {spec.description}")
-                    for spec in self._endpoints
-                ]
-                self._retriever = await build_retriever(documents, self._settings, "embeddings")
-        return self._retriever
+
+@contextmanager
+def _naming_the_container(capability: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(
+            f"with -o server, vakra/{capability} needs upstream's container "
+            f"{DIRECTORIES[capability]} running, or a command or URL that works: {error}"
+        ) from None

@@ -20,7 +20,9 @@ from misstep.benchmarks.vakra.data import (
     find_database,
     find_tasks,
 )
+from misstep.benchmarks.vakra.in_process import DomainTools, UpstreamCopy
 from misstep.benchmarks.vakra.scoring import chunk_texts, coerce_arguments, grade_episode, is_search
+from misstep.benchmarks.vakra.shortlist import Shortlist
 from misstep.benchmarks.vakra.world import Universe, UniverseLayout, UniverseWorld
 from misstep.core.chat import Models
 from misstep.core.errors import BrokenTask, EpisodeError, InputError
@@ -28,7 +30,7 @@ from misstep.core.records import Call, Episode, calls_in
 from misstep.core.settings import Settings
 from misstep.core.task import Plan, Say, Task
 from misstep.core.values import Json, JsonObject, digest, shorten
-from misstep.core.world import Response, Tools, World, replay_calls
+from misstep.core.world import Response, Tools, ToolSource, World, replay_calls
 from misstep.episodes.orchestrator import EpisodeConfig, Orchestrator
 from misstep.episodes.suite import EpisodeStates, Fingerprint, Suite
 from misstep.grading.context import CheckContext, Grade
@@ -40,7 +42,7 @@ from misstep.worlds.sql.database import SqliteDatabase, TableCache
 from misstep.worlds.sql.table_tools import SELECTION_TOOLS, SLOT_TOOLS, handle_for
 
 if TYPE_CHECKING:
-    from misstep.benchmarks.vakra.servers import DomainServer
+    from misstep.benchmarks.vakra.servers import UpstreamServers
 
 
 MAX_HISTORY_CHARS = 20_000  # characters of one earlier answer; some run to millions
@@ -80,12 +82,16 @@ class VakraSuite(Suite):
             self.source.tools = {
                 tool.spec.name: tool.spec for tool in (*SLOT_TOOLS, *SELECTION_TOOLS)
             }
-        mapping = VakraOptions.of(settings.options).universes
+        options = VakraOptions.of(settings.options)
+        mapping = options.universes
         self._universes = UniverseFile(Path(mapping).expanduser()) if mapping else None
         self._table_cache = TableCache()
         self._databases: dict[str, SqliteDatabase] = {}
         self._layouts: dict[str, UniverseLayout] = {}
-        self._domains: dict[tuple[int, str], DomainServer] = {}
+        self._copy = UpstreamCopy(settings)
+        self._servers = _upstream_servers(options.server) if options.server else None
+        self._sources: dict[tuple[int, str], ToolSource] = {}
+        self._shortlists: dict[tuple[int, str], Shortlist] = {}
         self._fingerprints = {
             key: Fingerprint(digest([item.domain, item.turns, item.policy]), digest(item.gold))
             for key, item in self.items.items()
@@ -97,33 +103,55 @@ class VakraSuite(Suite):
 
     async def prepare(self, ids: Sequence[str], settings: Settings, models: Models) -> None:
         for name in ids:
-            item: VakraTask = self.task(name).data  # which finds a missing database or server
+            item = self.items[name]
+            key = item.capability, item.domain
+            if self._servers and item.capability > 1 and key not in self._sources:
+                self._sources[key] = await self._servers.start(*key)
+            self.task(name)  # which finds a missing file
+            if isinstance(source := self._sources.get(key), DomainTools):
+                source.load()
             if _is_shortlisted(item, settings):
-                await self.domain(item).prepare()
+                await self.shortlist(item).prepare()
         if settings.judge:
             await models.get("judge")
+
+    def closing_notes(self) -> list[str]:
+        local = [source for source in self._sources.values() if isinstance(source, DomainTools)]
+        notes = []
+        if underived := sorted({name for source in local for name in source.problems}):
+            notes.append(
+                f"Not derived from upstream's source: {shorten(', '.join(underived), 300)}. "
+                "An episode that needs or calls such an endpoint is errored."
+            )
+        if any(source.capability == 4 for source in local):
+            notes.append("Documents were searched by BM25, where upstream uses embeddings.")
+        return notes
 
     def task(self, task_id: str) -> Task:
         item = self.items[task_id]
         if item.capability > 1:
-            return task_of(task_id, item, self.domain(item).source.tools)
+            return task_of(task_id, item, self._source_of(item).tools)
         with suppress(EpisodeError):  # opening its world says what is wrong
             layout = self._layout(item)
             first_handle = handle_for("retrieved", layout.columns[0], 1)
             return task_of(task_id, item, layout.tools, first_handle)
         return task_of(task_id, item, {})
 
-    def domain(self, item: VakraTask) -> "DomainServer":
-        """Return the server for a task of capabilities 2 to 4, connecting on first use."""
-        from misstep.benchmarks.vakra.servers import DomainServer  # the MCP SDK is slow to import
+    def _source_of(self, item: VakraTask) -> ToolSource:
+        """Return the tools for a task of capabilities 2 to 4, which are found on first use."""
+        if (key := (item.capability, item.domain)) not in self._sources:
+            self._sources[key] = (self._servers or self._copy).tools(*key)
+        return self._sources[key]
 
-        if (key := (item.capability, item.domain)) not in self._domains:
-            self._domains[key] = DomainServer(*key, self.settings)
-        return self._domains[key]
+    def shortlist(self, item: VakraTask) -> Shortlist:
+        if (key := (item.capability, item.domain)) not in self._shortlists:
+            self._shortlists[key] = Shortlist(self._source_of(item).tools, self.settings)
+        return self._shortlists[key]
 
     def _layout(self, item: VakraTask) -> UniverseLayout:
         if item.domain not in self._databases:
-            self._databases[item.domain] = find_database(item.domain, self.settings)
+            path = find_database(item.domain, self.settings, item.domain)
+            self._databases[item.domain] = SqliteDatabase(path)
         if item.uuid not in self._layouts:
             self._layouts[item.uuid] = UniverseLayout(
                 self._universe(item), self._databases[item.domain]
@@ -151,14 +179,14 @@ class VakraSuite(Suite):
     def tools_for(self, task: Task) -> Tools:
         item: VakraTask = task.data
         if item.capability > 1:
-            return self.domain(item).source.tools
+            return self._source_of(item).tools
         with suppress(EpisodeError):
             return self._layout(item).tools
         return {}
 
     def open(self, task: Task, seed: int) -> AbstractAsyncContextManager[World]:
         if task.data.capability > 1:
-            return self.domain(task.data).source.open(self.start(task, seed))
+            return self._source_of(task.data).open(self.start(task, seed))
         return self._loaded(task)
 
     @asynccontextmanager
@@ -232,6 +260,12 @@ class VakraSuite(Suite):
         ]
 
 
+def _upstream_servers(choice: str) -> "UpstreamServers":
+    from misstep.benchmarks.vakra.servers import UpstreamServers  # the MCP SDK is slow to import
+
+    return UpstreamServers(choice)
+
+
 def _is_shortlisted(item: VakraTask, settings: Settings) -> bool:
     return (
         item.capability > 1
@@ -252,7 +286,7 @@ class _VakraOrchestrator(Orchestrator):
         if item.capability == 1:
             self.instructions += f"\n\n{_TABLES}\n\n{(await self._suite.opening(self.task))[1]}"
         elif _is_shortlisted(item, self.settings):
-            self.world = await self._suite.domain(item).shortlisted(self.world, self.task.prompt)
+            self.world = await self._suite.shortlist(item).narrow(self.world, self.task.prompt)
         await super().open()
 
 
@@ -291,7 +325,7 @@ def _steps(gold: VakraGold, tools: Tools, first_handle: str) -> Iterator[JsonObj
         if call.name == INITIAL_TOOL:
             handles[call.label or ""] = first_handle
             continue
-        tool = _tool_name(call, tools)
+        tool = call.current_name(tools)
         args = dict(_arguments(call, tool, tools, handles, values))
         yield {"tool": tool, "args": args, "as": f"step_{number}"}
         if call.label:
@@ -321,12 +355,6 @@ def _arguments(
 
 def _literal_argument(tool: str, key: str, value: Json, tools: Tools) -> Json:
     return escape_placeholders(coerce_arguments(tool, {key: value}, tools)[key])
-
-
-def _tool_name(call: VakraCall, tools: Tools) -> str:
-    """Return the tool's current name. Older gold has longer names."""
-    name = re.sub("^retriever_clapnq_", "query_", call.name)
-    return name if name in tools else re.sub(r"_v1_.*_get$", "", name)
 
 
 def _policy(text: str, gold: VakraGold, steps: list[JsonObject]) -> ToolPolicy | None:

@@ -131,6 +131,7 @@ class McpConnection:
     def __init__(self, server: McpServer, log: IO[str]) -> None:
         self.server, self._log = server, log
         self.tools_changed = False  # the server has said that its tools changed
+        self.has_failed = False  # the server has gone, or broken the protocol
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
         self._closing = asyncio.Event()
         self._processes = ProcessTree(log)
@@ -264,6 +265,7 @@ class McpConnection:
             raise self._failure(f"broke the protocol {when}", error, reply) from None
 
     def _failure(self, what: str, cause: BaseException | str, reply: HttpReply) -> EpisodeError:
+        self.has_failed = True
         while isinstance(cause, BaseExceptionGroup):
             cause = cause.exceptions[0]
         self._log.seek(0)

@@ -39,6 +39,9 @@ _READ_ACTIONS = (
 )
 # Full-text tables ask for the last two when they are opened.
 _READING_PRAGMAS = ("table_info", "foreign_key_list", "data_version", "page_size")
+_FILE_ERRORS = tuple(
+    f"SQLITE_{name}" for name in ("BUSY", "CANTOPEN", "CORRUPT", "FULL", "IOERR", "NOTADB")
+)
 
 MAX_CELLS = 100_000_000  # in one table
 MAX_CACHED_CELLS = 20_000_000  # in the tables that stay loaded after use
@@ -52,6 +55,10 @@ class QueryFailed(Exception):
 
 class QueryTimedOut(QueryFailed):
     """A query ran past its limit of time or of steps."""
+
+
+class DatabaseFailed(QueryFailed):
+    """A query failed for a fault of the file or the machine, and not of its own."""
 
 
 class QueryResult(NamedTuple):
@@ -167,7 +174,8 @@ class SqliteDatabase:
         except (sqlite3.Error, OverflowError, ValueError) as error:
             if str(error) == "interrupted":
                 raise QueryTimedOut(f"the query ran past its time limit of {seconds:g} s") from None
-            raise QueryFailed(str(error)) from None
+            is_files = getattr(error, "sqlite_errorname", "").startswith(_FILE_ERRORS)
+            raise (DatabaseFailed if is_files else QueryFailed)(str(error)) from None
 
     def query(
         self, sql: str, values: QueryParameters = (), limit: int | None = None
