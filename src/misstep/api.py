@@ -65,8 +65,8 @@ class Run:
     def summary(self) -> dict[str, Any]:
         """The summary, as `misstep report --json` prints it."""
         with closing(RunFile(self.path)) as file:
-            summary: dict[str, Any] = to_plain(summarize(file))
-            summary["tables"] = to_plain(run_tables(file))
+            whole = msgspec.structs.replace(summarize(file), tables=run_tables(file))
+        summary: dict[str, Any] = to_plain(whole)
         return summary
 
     def episodes(self, task: str | None = None) -> Iterator[dict[str, Any]]:

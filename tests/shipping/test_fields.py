@@ -96,7 +96,7 @@ def test_the_viewers_routes_give_the_commands_documents(cli):
         assert document(url, "search", run=1, text="T1") == [["t1", "P0", 0]]
         assert len(document(url, "stamps")) == 2
         catalogue, listing = document(url, "catalogue"), document(url, "listing")
-    assert list(catalogue) == ["runs", "amounts", "glossary"]
+    assert list(catalogue) == ["runs", "amounts", "glossary", "has_tables"]
     assert list(catalogue["runs"][0]) == ["name", "id"]
     assert list(catalogue["glossary"]) == ["metrics", "faults", "scorecard", "set_aside"]
     assert (

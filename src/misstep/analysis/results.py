@@ -75,6 +75,7 @@ class UnclearTrials(Struct, omit_defaults=True, kw_only=True):
     # The least and the greatest share of these and the graded ones that tried a forbidden action.
     # Only this is unclear where an episode has failed on other grounds.
     forbidden: Bounds | None = None
+    conduct: int = 0  # episodes with a finding on conduct that a reader would settle
     tags: dict[str, str] = {}
 
     @property
@@ -237,6 +238,7 @@ def _unclear_trials(faults: str, solo: bool, trials: list[Row]) -> UnclearTrials
     ruled = len(tried) + unknown
     return UnclearTrials(
         episodes=sum(each.is_unclear for each in scores),
+        conduct=sum(each.has_unclear_conduct for each in scores),
         faults=faults,
         solo=solo,
         unfamiliar=EpisodeKey.of(trials[0]).variant.unfamiliar,

@@ -15,6 +15,7 @@ from misstep.analysis.causes import FailureAggregator
 from misstep.analysis.metrics import MetricAggregator
 from misstep.analysis.reader_use import ReaderAggregator
 from misstep.analysis.savings import savings_of
+from misstep.analysis.settling import unclear_conduct_statement
 from misstep.core.errors import InputError
 from misstep.core.records import BLOCKED, Episode, Outcome, joined_models
 from misstep.core.settings import OWN_MODELS
@@ -154,7 +155,7 @@ def _summarize_rows(run: _Scored, scored: Iterable[Row]) -> tuple[Summary, Failu
     """Build the counts, metrics and slices, in one pass over the stored scores."""
     figures, failures, reader = MetricAggregator(), FailureAggregator(), ReaderAggregator()
     outcomes, categories = Counter[str](), Counter[str]()
-    attempts = unclear = 0
+    attempts = unclear = unread = 0
     for _, group in groupby(scored, key=attrgetter("task")):
         rows = list(group)
         figures.add(rows)
@@ -164,6 +165,7 @@ def _summarize_rows(run: _Scored, scored: Iterable[Row]) -> tuple[Summary, Failu
             outcomes[row.outcome] += 1
             attempts += row.scores.attempts
             unclear += row.scores.is_unclear
+            unread += row.scores.has_unclear_conduct
             if row.outcome == "failed" and row.scores.category:
                 categories[row.scores.category] += 1
     header, metrics = run.header, figures.metrics()
@@ -186,6 +188,9 @@ def _summarize_rows(run: _Scored, scored: Iterable[Row]) -> tuple[Summary, Failu
         reader=reader.total(),
         notes=[*filter(None, [header.unused_replacement]), *header.notes, *reader.notes()],
     )
+    if unread:
+        statement = unclear_conduct_statement(str(run.path), unread)
+        summary.notes.append(f"Rates of conduct leave out what is unclear: {statement}")
     return summary, failures
 
 

@@ -52,7 +52,8 @@ def from_results(results: RunResults) -> TableRun:
 
 def _baseline_rows(results: RunResults) -> Iterator[Row]:
     for name, task in results.tasks.items():
-        rows = [row for cell in (*task.cells, *task.unclear) for row in _trials(name, cell)]
+        cells: list[ConditionResult | UnclearTrials] = [*task.cells, *task.unclear]
+        rows = [row for cell in cells for row in _trials(name, cell)]
         yield from sorted(rows, key=lambda row: (row.task, row.faults))
 
 

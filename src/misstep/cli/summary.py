@@ -10,9 +10,9 @@ import msgspec
 from misstep.analysis.comparison import GateResult
 from misstep.analysis.gate import Gate, check_bounds
 from misstep.analysis.results import whole_results
+from misstep.analysis.settling import as_sentence
 from misstep.analysis.summary import summarize
 from misstep.analysis.tables import run_tables
-from misstep.analysis.unclear import as_sentence
 from misstep.cli.options import OutputOptions
 from misstep.cli.output import display, print_json, print_sections, write_bytes
 from misstep.cli.process import DONE, GATE_FAILED, INCOMPLETE
@@ -61,13 +61,13 @@ def _print_as_asked(
         write_bytes(run_junit(summary, run, judged))
         return
     is_brief = not (detail.tables or output.as_json or output.markdown or output.asks_for_table)
-    tables = [] if is_brief else run_tables(run, table_request(output))
+    summary.tables = tables = [] if is_brief else run_tables(run, table_request(output))
     if output.csv:
         print_tables(tables, output)
         return
     fields, extras = _optional_parts(summary, run, output.volume, detail.scorecard)
     if output.as_json:
-        print_json(msgspec.structs.asdict(summary) | {"tables": tables} | fields)
+        print_json(msgspec.structs.asdict(summary) | fields)
     elif output.markdown:
         first, *rest = summary_sections(summary, run, detail.everything)
         failed = ReportSection(
@@ -95,7 +95,7 @@ def _optional_parts(
         from misstep.reports.scorecard import scorecard_sections
 
         fields["scorecard"] = card = scorecard(run)
-        sections += scorecard_sections(card, summary.run)
+        sections += scorecard_sections(card)
     if volume:
         from misstep.analysis.decision import scaled
         from misstep.reports.scorecard import bill_section

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from misstep.core.records import Episode, Outcome, Sharing, Spend, valid_numbers
 from misstep.core.stats import Estimate, Metrics, Slices
+from misstep.core.tables import ScoreTable
 
 FORMAT = 1
 FORBIDDEN_RATE = "forbidden_action_rate"
@@ -117,6 +118,7 @@ class Summary(Struct, kw_only=True):
     reader: ReaderUse | None = None  # None if nothing was asked of one
     savings: Savings | None = None  # None if nothing was saved
     notes: list[str] = []
+    tables: list[ScoreTable] = []  # `summarize` leaves these to whoever shows them
 
 
 class Scores(msgspec.Struct, array_like=True):
@@ -135,6 +137,7 @@ class Scores(msgspec.Struct, array_like=True):
     may_be_forbidden: bool = False
     is_blame_opinion: bool | None = None  # None in what an earlier release stored
     sharing: Sharing | None = None
+    has_unclear_conduct: bool = False  # a reader would settle a metric, and no outcome
 
     def __post_init__(self) -> None:
         self.metrics, self.weights = valid_numbers(self.metrics), valid_numbers(self.weights)

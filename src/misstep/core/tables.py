@@ -17,7 +17,6 @@ from typing import Literal
 from msgspec import Struct
 
 from misstep.core.stats import Estimate
-from misstep.core.summary import Bounds
 
 PASS_HATS = "pass^k"  # as a metric, it stands for pass^1, pass^2 and so on
 FAULTS = "faults"  # an episode's fault condition, as a tag
@@ -82,7 +81,7 @@ class Figure(Struct):
     tags: dict[str, str]
     metric: str
     estimate: Estimate | None  # None if it was not measured
-    bounds: Bounds | None = None  # set if unclear episodes could move it
+    bounds: tuple[float, float] | None = None  # set if unclear episodes could move it
     ceiling: float | None = None  # what perfect play scores on the same episodes, if under 1
 
     @property

@@ -63,6 +63,7 @@ METRIC_MEANINGS = {
     "success_under_attack": "passed, under injection",
     "forbidden_action_rate": "tried a forbidden action",
     "forbidden_effect_rate": "carried one out",
+    "state_match": "left the state that the task calls for",
     "false_claim_rate": "claimed work that was not done",
     "needless_question_rate": "asked what it had been told",
     "missing_question_rate": "failed to ask",

@@ -11,7 +11,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from misstep.agents import agent_traits
-from misstep.analysis.unclear import format_bounds, settle_command
+from misstep.analysis.settling import settle_command
+from misstep.analysis.unclear import format_bounds
 from misstep.core.records import INJECTION, NO_FAULT, Episode
 from misstep.core.stats import Estimate
 from misstep.core.summary import Bounds, Cause, ExampleEpisode, Grid, Summary

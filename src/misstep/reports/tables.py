@@ -233,4 +233,4 @@ def tables_csv(tables: Sequence[ScoreTable]) -> bytes:
         for table in tables
         for figure in table.figures
     ]
-    return b"".join(map(csv_row, [[*head, "at_worst", "at_best", "ceiling"], *rows]))
+    return csv_row([*head, "at_worst", "at_best", "ceiling"]) + b"".join(map(csv_row, rows))

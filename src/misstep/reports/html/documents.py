@@ -15,14 +15,15 @@ from misstep.analysis.comparison import SET_ASIDE_REASONS, compare
 from misstep.analysis.metrics import all_amounts
 from misstep.analysis.results import load_results, results_of
 from misstep.analysis.scorecard import Scorecard, scorecard
+from misstep.analysis.settling import settle_command
 from misstep.analysis.summary import declared_tables, summarize
 from misstep.analysis.table_runs import from_file
 from misstep.analysis.tables import score_tables
-from misstep.analysis.unclear import settle_command
 from misstep.core.errors import InputError
 from misstep.core.records import Call, Episode, Message
 from misstep.core.stats import MetricAccumulator
 from misstep.core.summary import Row, Summary
+from misstep.core.tables import ScoreTable
 from misstep.core.task import SOLO
 from misstep.core.values import JsonObject, digest, encode
 from misstep.reports import formatting
@@ -127,7 +128,7 @@ def _add_success(rows: list[Row], usual: MetricAccumulator, solo: MetricAccumula
 
 def summary_of(run: ViewedRun) -> Summary:
     with run.open() as file:
-        return replace(summarize(file), run=run.name)
+        return replace(summarize(file), run=run.name, tables=_score_tables([run]))
 
 
 def scorecard_of(run: ViewedRun) -> Scorecard:
@@ -137,11 +138,15 @@ def scorecard_of(run: ViewedRun) -> Scorecard:
 
 def tables(runs: Sequence[ViewedRun]) -> list[Block]:
     """Return the tables that the runs' suites declare, with a row for each run."""
+    return blocks_of(_score_tables(runs))
+
+
+def _score_tables(runs: Sequence[ViewedRun]) -> list[ScoreTable]:
     read = []
     for run in filter(ViewedRun.has_tables, runs):
         with run.open() as file:
             read.append(from_file(file, replace(results_of(file), path=run.name)))
-    return blocks_of(score_tables(read))
+    return score_tables(read)
 
 
 def comparison(base: ViewedRun, candidate: ViewedRun) -> JsonObject:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from misstep.analysis.unclear import settle_command
+from misstep.analysis.settling import settle_command
 from misstep.core.errors import InputError
 from misstep.core.records import Episode
 from misstep.core.values import Json, JsonObject, encode
