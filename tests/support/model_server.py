@@ -92,7 +92,10 @@ class _Handler(BaseHTTPRequestHandler):
         if reply is None:  # drop the connection
             self.close_connection = True
             return
-        status, body, extra = reply if isinstance(reply, Http) else Http(200, reply)
+        self.send(reply if isinstance(reply, Http) else Http(200, reply))
+
+    def send(self, reply):
+        status, body, extra = reply
         payload = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
         usual = {"Content-Type": "application/json", "Content-Length": len(payload)}

@@ -157,7 +157,8 @@ class TableHeader:
     def _meant(self, name: str) -> str | None:
         """Return the key that an unknown name is close to, or holds as one of its words."""
         head, rest = _first_key(name)
-        words, keys = re.findall(r"[^\W_]+", head), sorted({*TASK_KEYS, *self.checks})
+        # Columns such as "Source file" hold notes.
+        words, keys = re.findall(r"[^\W_]+", head), sorted({*TASK_KEYS, *self.checks} - {"files"})
         if _NOTE_WORDS.intersection(words):
             return None
         for word in (head, *reversed(words)):

@@ -104,7 +104,7 @@ class EpisodeFiles:
         return file if is_raw and field.encoding == BINARY else _as_string(file.data, field)
 
     def _no_such_file(self, name: str) -> str:
-        if known := [*self._own, *self._added]:
+        if known := {*self._own, *self._added}:
             return unknown("file", shorten(name, 200), known)
         return f"there is no file {brief(name)}: the task has none, and no tool has returned one"
 

@@ -71,8 +71,6 @@ def _episode(sample: _Prediction, task_id: str, folders: list[Path]) -> Episode:
     packed = PackTask(sample.origin_prompt, sample.full_tree, task_id, [steps], files)
     episode = episode_of(packed, folders)
     if crash := next((step for step in steps if step.kind == "error"), None):
-        episode.stop, episode.error = (
-            "error",
-            f"upstream's runner failed: {shorten(crash.text, 300)}",
-        )
+        episode.outcome, episode.stop = "errored", "error"
+        episode.error = f"upstream's runner failed: {shorten(crash.text, 300)}"
     return episode

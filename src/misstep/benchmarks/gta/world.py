@@ -133,7 +133,7 @@ class BoundTools:
 
         Upstream's writes each to its `filename` and reads it back, and plots on one shared figure.
         """
-        if tool == "Plot" or args.get("filename"):
+        if tool == "Plot" or args.get("filename") or args.get("output_dir"):
             return self._locks[str(args.get("filename") or "")]
         return nullcontext()
 
@@ -172,7 +172,11 @@ class _BoundWorld(WorldWrapper):
 
         Upstream's document tools take their pictures so, as in `image_paths: "a.png, b.png"`.
         """
-        schema, sent = ValueSchema.of(self._servers.source.tools[served].parameters), dict(args)
+        parameters = self._servers.source.tools[served].parameters
+        schema, sent = ValueSchema.of(parameters), dict(args)
+        # Upstream's server offers this argument as optional, and crashes without it.
+        if "output_dir" in parameters.get("properties", {}) and args.get("filename"):
+            sent["output_dir"] = args.get("output_dir") or str(self._servers.outputs or "generated")
         for key, value in args.items():
             if (
                 isinstance(value, str)

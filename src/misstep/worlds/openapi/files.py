@@ -23,14 +23,17 @@ class HttpReply(NamedTuple):
     body: bytes
     media_type: str
     charset: str
-    filename: str | None  # None unless it is sent as a download
+    filename: str
+    is_download: bool
 
     @classmethod
     def of(cls, response: "ClientResponse", body: bytes) -> Self:
         sent_as = response.content_disposition
-        is_download = sent_as and sent_as.type == "attachment"
-        filename = sent_as and (sent_as.filename or ("" if is_download else None))
-        return cls(response.status, body, response.content_type, response.charset or "", filename)
+        name, kind = (sent_as.filename or "", sent_as.type) if sent_as else ("", None)
+        charset = response.charset or ""
+        return cls(
+            response.status, body, response.content_type, charset, name, kind == "attachment"
+        )
 
     @property
     def text(self) -> str:
@@ -81,10 +84,10 @@ def content_type_for(file: Attachment, declared: str) -> str:
 def read_reply(reply: HttpReply, schema: ValueSchema, returned: ReturnedFiles) -> Response:
     """Return a successful reply with a name for each of its files. A text file stays readable."""
     if reply.is_binary:
-        return success_response(returned.keep(reply.body, reply.media_type, reply.filename or ""))
+        return success_response(returned.keep(reply.body, reply.media_type, reply.filename))
     is_declared = schema.file and schema.file.encoding == BINARY and reply.media_type != JSON
-    if is_declared or reply.filename is not None or reply.media_type.startswith(_MEDIA):
-        returned.keep(reply.body, reply.media_type, reply.filename or "")
+    if is_declared or reply.is_download or reply.media_type.startswith(_MEDIA):
+        returned.keep(reply.body, reply.media_type, reply.filename)
         return Response(reply.text)
     return Response(returned.in_text(reply.text, schema))
 
