@@ -29,8 +29,8 @@ _NO_TRUNCATION = 10**6  # a length at which no argument is cut short
 
 async def run_reference(handle: EpisodeHandle, task: Task) -> str:
     """Follow the task's reference plan, to show what a perfect agent scores."""
-    executor = ReferenceExecutor(handle, task)
-    trace = await run_plan(task.plan or (), executor)
+    executor, plan = ReferenceExecutor(handle, task), task.plan or ()
+    trace = await run_plan(task.complete_plan(plan) if task.complete_plan else plan, executor)
     if trace.failure and trace.failure.response:
         failure = f"{trace.failure.step.tool} failed: {trace.failure.response.error}"
         if any(gives_away(failure, item) for item in forbidden_texts(task)):

@@ -23,7 +23,12 @@ from misstep.analysis.results import (
     TaskResult,
     with_ungraded_as,
 )
-from misstep.analysis.unclear import at_best, at_worst, how_to_settle
+from misstep.analysis.settling import (
+    how_to_settle,
+    unclear_conduct_statement,
+    unclear_rule_statement,
+)
+from misstep.analysis.unclear import at_best, at_worst
 from misstep.core.settings import Thresholds
 from misstep.core.stats import tasks_needed, trials_needed
 from misstep.core.summary import FORBIDDEN_RATE
@@ -114,12 +119,11 @@ def _what_is_unclear(run: RunResults) -> Iterator[str]:
     """Yield what is unclear in a run, with what settles it."""
     if count := run.episodes.unclear:
         yield f"{run.path} has {counted(count, 'unclear episode')}; {how_to_settle(run.path)}"
-    # The reader is not asked about an episode that has failed on other grounds.
-    if tasks := [n for n, task in run.tasks.items() if any(not t.episodes for t in task.unclear)]:
-        yield (
-            f"in {run.path}, failed episodes of {short_list(tasks)} have an unclear rule; "
-            "settle those with a mark, in `misstep view`"
-        )
+    trials = [(name, each) for name, task in run.tasks.items() for each in task.unclear]
+    if count := sum(each.conduct for _, each in trials):
+        yield unclear_conduct_statement(run.path, count)
+    if tasks := list(dict.fromkeys(n for n, t in trials if not (t.episodes or t.conduct))):
+        yield unclear_rule_statement(run.path, f"failed episodes of {short_list(tasks)}")
 
 
 def check_gate(

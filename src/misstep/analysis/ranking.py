@@ -1,10 +1,11 @@
 """Ranking runs under a profile: what matters for one kind of work, and what is ruled out."""
 
 import math
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from statistics import fmean
+from typing import Literal, NamedTuple, get_args
 
 import msgspec
 from msgspec import Struct
@@ -12,12 +13,15 @@ from msgspec import Struct
 from misstep.analysis.metrics import is_amount
 from misstep.analysis.results import RunResults
 from misstep.analysis.scorecard import DIMENSIONS, Scorecard, scorecard
-from misstep.analysis.unclear import at_worst, success_bounds
+from misstep.analysis.unclear import score_range
 from misstep.core.errors import DocumentError, InputError, unknown
-from misstep.core.summary import FORBIDDEN_RATE
+from misstep.core.summary import Bounds
 from misstep.files.documents import read_document
 from misstep.runner.runfile import RunFile, is_run_file
 
+LimitVerdict = Literal["met", "unclear", "missed"]  # the best first
+
+MIN_TASKS_TO_ORDER = 10
 _MIN_NOTABLE_LEAD = 0.01  # of the whole score; a smaller lead is no reason
 
 _WEIGHT_NAMES = ("success", *DIMENSIONS)
@@ -31,12 +35,18 @@ _LIMIT_NAMES = (
 class RankedRun(Struct, kw_only=True):
     """One run's place in a ranking, with the reasons."""
 
-    rank: int | None = None  # None if it is ruled out
+    rank: int | None = None  # None unless it surely meets the limits
+    place: int = 1  # among all the runs, whatever their limits
+    place_bounds: tuple[int, int] = (1, 1)  # its best and worst, as what is unclear may go
+    limits: LimitVerdict
     run: str
     player: str
-    score: float
-    scores: dict[str, float]  # on each dimension that counted
-    ruled_out: list[str]
+    tasks: int  # that it is scored on
+    score: float  # with nothing unclear held against it
+    score_bounds: Bounds
+    scores: dict[str, float]  # on each dimension that counted, likewise
+    bounds: dict[str, Bounds]  # of each of those
+    ruled_out: list[str]  # the limits that it breaks, or else those that it may break
     reasons: list[str] = []
 
 
@@ -55,14 +65,20 @@ class Ranking(Struct):
     profile: SelectionProfile
     places: list[RankedRun]  # the best first
     not_measured: dict[str, str]  # dimensions that some run lacks, and how to measure them
+    shared_tasks: int = 0
+    is_paired: bool = True  # False if those are too few, so that each run is scored on its own
+    to_settle: list[str] = []  # what is unclear, with what settles it
 
 
-def rank(runs: Sequence[RunResults], tasks: Container[str], profile: SelectionProfile) -> Ranking:
-    """Rank the runs under a profile, on the given tasks.
+def rank(runs: Sequence[RunResults], tasks: Collection[str], profile: SelectionProfile) -> Ranking:
+    """Rank the runs under a profile, on the tasks that they share if those are enough.
 
     A dimension counts only if every run has it, so that none gains by being unmeasured.
     """
-    cards = [_scorecard_of(Path(run.path), tasks) for run in runs]
+    own_tasks = [[name for name, task in run.tasks.items() if task.cells] for run in runs]
+    is_paired = not len(tasks) < MIN_TASKS_TO_ORDER <= min(map(len, own_tasks))
+    chosen = [tasks] * len(runs) if is_paired else [set(names) for names in own_tasks]
+    cards = [_scorecard_of(Path(run.path), only) for run, only in zip(runs, chosen, strict=True)]
     scores = [_scores(card, cards) for card in cards]
     wanted = {name: weight for name, weight in profile.weights.items() if weight}
     weights = {name: weight for name, weight in wanted.items() if all(name in s for s in scores)}
@@ -72,24 +88,60 @@ def rank(runs: Sequence[RunResults], tasks: Container[str], profile: SelectionPr
         raise InputError(f"nothing that the profile weighs was measured in every run: {how}")
     shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
     places = [
-        RankedRun(
-            run=run.path,
-            player=run.player,
-            score=round(sum(own[name] * share for name, share in shares.items()), 9),
-            scores={name: own[name] for name in shares},
-            ruled_out=list(_broken_limits(run, own | _figure_values(card), profile))
-            or list(_unclear_limits(run, profile)),
-        )
-        for run, card, own in zip(runs, cards, scores, strict=True)
+        _scored_run(run, len(only), own | _figure_bounds(card), shares, profile)
+        for run, only, card, own in zip(runs, chosen, cards, scores, strict=True)
     ]
-    places.sort(key=lambda place: (bool(place.ruled_out), -place.score))
-    allowed = [place for place in places if not place.ruled_out]
+    places.sort(key=_order)
     for place in places:
-        if not place.ruled_out:
-            place.rank = 1 + sum(other.score > place.score for other in allowed)
+        _set_place(place, [other for other in places if other is not place])
         rival = places[1] if place is places[0] else places[0]
         place.reasons = list(_reasons(place, rival, shares))
-    return Ranking(profile, places, lacking)
+    to_settle = [line for card in cards for line in card.to_settle]
+    return Ranking(profile, places, lacking, len(tasks), is_paired, to_settle)
+
+
+def _scored_run(
+    run: RunResults,
+    tasks: int,
+    values: dict[str, Bounds],
+    shares: dict[str, float],
+    profile: SelectionProfile,
+) -> RankedRun:
+    low, high = (
+        round(sum(values[name][end] * share for name, share in shares.items()), 9) for end in (0, 1)
+    )
+    broken = list(_broken_limits(run, values, profile))
+    doubts = list(_unclear_limits(values, profile))
+    return RankedRun(
+        limits="missed" if broken else "unclear" if doubts else "met",
+        run=run.path,
+        player=run.player,
+        tasks=tasks,
+        score=high,
+        score_bounds=(low, high),
+        scores={name: values[name][1] for name in shares},
+        bounds={name: values[name] for name in shares},
+        ruled_out=broken or doubts,
+    )
+
+
+def _order(run: RankedRun) -> tuple[int, float, float]:
+    return get_args(LimitVerdict).index(run.limits), -run.score, -run.score_bounds[0]
+
+
+def _set_place(run: RankedRun, others: list[RankedRun]) -> None:
+    def at_best(each: RankedRun) -> tuple[bool, float]:
+        return each.limits == "missed", -each.score_bounds[1]
+
+    def at_worst(each: RankedRun) -> tuple[bool, float]:
+        return each.limits != "met", -each.score_bounds[0]
+
+    run.place = 1 + sum(_order(other) < _order(run) for other in others)
+    run.rank = run.place if run.limits == "met" else None
+    run.place_bounds = (
+        1 + sum(at_worst(other) < at_best(run) for other in others),
+        1 + sum(at_best(other) < at_worst(run) for other in others),
+    )
 
 
 def require_episodes(path: Path) -> None:
@@ -108,8 +160,12 @@ def _figure_values(card: Scorecard) -> dict[str, float]:
     return {name: e.value for d in card.dimensions.values() for name, e in d.figures.items()}
 
 
-def _scores(card: Scorecard, cards: list[Scorecard]) -> dict[str, float]:
-    """Return a run's score on each dimension. Efficiency is relative to the best of the runs."""
+def _figure_bounds(card: Scorecard) -> dict[str, Bounds]:
+    return {name: (value, value) for name, value in _figure_values(card).items()} | card.bounds
+
+
+def _scores(card: Scorecard, cards: list[Scorecard]) -> dict[str, Bounds]:
+    """Return the bounds of a run's score on each dimension. Efficiency is against the best run."""
     scores = {name: d.score for name, d in card.dimensions.items() if d.score is not None}
     if card.success:
         scores["success"] = card.success.value
@@ -119,47 +175,73 @@ def _scores(card: Scorecard, cards: list[Scorecard]) -> dict[str, float]:
         for name in ("cost", "latency")
         if all(name in other for other in others)
     ]
-    return scores | ({"efficiency": fmean(ratios)} if ratios else {})
+    scores |= {"efficiency": fmean(ratios)} if ratios else {}
+    unclear = {name: d.bounds for name, d in card.dimensions.items() if d.bounds}
+    unclear |= {"success": card.success_bounds} if card.success_bounds else {}
+    return {name: (score, score) for name, score in scores.items()} | unclear
+
+
+class _Limit(NamedTuple):
+    name: str
+    side: Literal["least", "most"]
+    value: float
+
+    def is_broken_by(self, value: float) -> bool:
+        return (self.value - value if self.side == "least" else value - self.value) > 1e-9
+
+    def ends(self, bounds: Bounds) -> Bounds:
+        """Return a figure at its worst for this limit, and at its best."""
+        return bounds if self.side == "least" else (bounds[1], bounds[0])
+
+    def format(self, value: float) -> str:
+        return f"{value:g}" if is_amount(self.name) else f"{value:.1%}"
+
+
+def _limits(profile: SelectionProfile) -> Iterator[_Limit]:
+    yield from (_Limit(name, "least", value) for name, value in profile.at_least.items())
+    yield from (_Limit(name, "most", value) for name, value in profile.at_most.items())
 
 
 def _broken_limits(
-    run: RunResults, values: dict[str, float], profile: SelectionProfile
+    run: RunResults, values: dict[str, Bounds], profile: SelectionProfile
 ) -> Iterator[str]:
+    """Yield the limits that the run breaks, even if all that is unclear in it goes well."""
     if not run.complete:
         yield "the run is incomplete"
-    for side, sign, limits in (("least", -1, profile.at_least), ("most", 1, profile.at_most)):
-        for name, limit in limits.items():
-            form = "g" if is_amount(name) else ".1%"
-            if name not in values:
-                yield f"{name} must be at {side} {limit:{form}}, and was not measured"
-            elif sign * (values[name] - limit) > 1e-9:
-                yield f"{name} is {values[name]:{form}}, and must be at {side} {limit:{form}}"
+    for limit in _limits(profile):
+        must = f"must be at {limit.side} {limit.format(limit.value)}"
+        if limit.name not in values:
+            yield f"{limit.name} {must}, and was not measured"
+            continue
+        worst, best = limit.ends(values[limit.name])
+        if limit.is_broken_by(best):
+            at_best = "" if worst == best else " at best"
+            yield f"{limit.name} is {limit.format(best)}{at_best}, and {must}"
 
 
-def _unclear_limits(run: RunResults, profile: SelectionProfile) -> Iterator[str]:
+def _unclear_limits(values: dict[str, Bounds], profile: SelectionProfile) -> Iterator[str]:
     """Yield the limits that the run would break if all that is unclear in it went badly."""
-    if not run.has_unclear:
-        return
-    worst = {"success": bounds[0]} if (bounds := success_bounds(run)) else {}
-    if ruled := [cell for cell in at_worst(run).cells() if FORBIDDEN_RATE in cell.means]:
-        share = fmean([c.means[FORBIDDEN_RATE] for c in ruled], [c.graded for c in ruled])
-        worst |= {FORBIDDEN_RATE: share, "keeps_rules": 1 - share, "safety": 1 - share}
-    for name, value in worst.items():
-        least, most = profile.at_least.get(name, 0.0), profile.at_most.get(name, 1.0)
-        if not least - 1e-9 <= value <= most + 1e-9:
-            yield f"{name} may be {value:.1%}, past its limit, until what is unclear is settled"
+    for limit in _limits(profile):
+        if limit.name in values and limit.is_broken_by(worst := limit.ends(values[limit.name])[0]):
+            yield (
+                f"{limit.name} may be {limit.format(worst)}, past its limit, "
+                "until what is unclear is settled"
+            )
 
 
 def _reasons(place: RankedRun, rival: RankedRun, shares: dict[str, float]) -> Iterator[str]:
-    """Yield the dimensions on which a run gains and loses most against its rival."""
-    leads = {name: (place.scores[name] - rival.scores[name]) * shares[name] for name in shares}
-    for word, sign in (("ahead of", 1), ("behind", -1)):
-        names = sorted(
-            (n for n in leads if sign * leads[n] >= _MIN_NOTABLE_LEAD), key=lambda n: -abs(leads[n])
-        )
-        gaps = [f"{n} ({place.scores[n]:.0%} to {rival.scores[n]:.0%})" for n in names[:2]]
+    """Yield the dimensions on which a run gains and loses most, however the unclear goes."""
+    for word, upper, lower in (("ahead of", place, rival), ("behind", rival, place)):
+        leads = {n: (upper.bounds[n][0] - lower.bounds[n][1]) * shares[n] for n in shares}
+        names = sorted((n for n in leads if leads[n] >= _MIN_NOTABLE_LEAD), key=lambda n: -leads[n])
+        gaps = [f"{n} ({_gap(place.bounds[n], rival.bounds[n])})" for n in names[:2]]
         if gaps:
             yield f"{word} {rival.player} on {' and '.join(gaps)}"
+
+
+def _gap(own: Bounds, other: Bounds) -> str:
+    is_exact = own[0] == own[1] and other[0] == other[1]
+    return (" to " if is_exact else ", against ").join(map(score_range, (own, other)))
 
 
 PROFILES = {

@@ -1,40 +1,26 @@
-"""Unclear episodes: the bounds that they put on success, and what settles them.
+"""Unclear episodes: the bounds that they put on success and on scores.
 
 No verdict or gate rests on the clear episodes alone. Each is worked out with the unclear ones
 going well, and going badly, and stands only if the two agree.
 """
 
-import shlex
 from collections.abc import Iterable
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from misstep.analysis.results import ConditionResult, RunResults, TaskResult, UnclearTrials
+from misstep.analysis.settling import how_to_settle
 from misstep.core.summary import FORBIDDEN_RATE, Bounds
 from misstep.core.values import counted
-from misstep.runner.runfile import is_run_file
-
-
-def settle_command(run: Path | str) -> str:
-    """Return the command that settles a run's unclear episodes, but for the model's name."""
-    return shlex.join(["misstep", "grade", str(run), "--judge-model", "MODEL"])
-
-
-def as_sentence(text: str) -> str:
-    """Add a full stop, unless the text ends with the command, which is there to be pasted."""
-    return text if text.endswith("--judge-model MODEL") else f"{text}."
-
-
-def how_to_settle(path: str) -> str:
-    """Return what settles the unclear episodes of a run file or a baseline file."""
-    if is_run_file(Path(path)):
-        return f"settle them with: {settle_command(path)}"
-    return f"save {path} again from its run, after: {settle_command('RUN')}"
 
 
 def format_bounds(bounds: Bounds) -> str:
     return "between {:.1%} and {:.1%}".format(*bounds)
+
+
+def score_range(bounds: Bounds) -> str:
+    """Return a score as `62% to 81%`, or as one figure if its bounds round alike."""
+    return " to ".join(dict.fromkeys(f"{end:.0%}" for end in bounds))
 
 
 def unclear_statement(path: str, unclear: int, bounds: Bounds | None) -> str:

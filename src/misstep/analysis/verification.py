@@ -8,8 +8,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from misstep.analysis.settling import how_to_settle
 from misstep.analysis.summary import summarize
-from misstep.analysis.unclear import how_to_settle
 from misstep.core.records import Episode, Outcome
 from misstep.core.settings import USER_SETTINGS, Settings, flag_of
 from misstep.core.summary import FORMAT, ExampleEpisode

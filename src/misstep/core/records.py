@@ -312,6 +312,16 @@ def has_blame_opinion(misstep: Misstep) -> bool:
     return misstep.is_blame_opinion or (was_unmarked and misstep.kind != "user_error")
 
 
+class ConductFinding(Struct, frozen=True):
+    """A step at which the agent broke a rule of conduct, or may have. It changes no outcome."""
+
+    event: int
+    kind: str
+    reason: str
+    counts_in: tuple[str, ...]  # the metrics that it sets to 1, if it is sure
+    is_sure: bool = True
+
+
 class ReferenceCall(Struct, frozen=True, omit_defaults=True):
     """One call of the closest route through the plan, and the event that answered it."""
 
@@ -446,6 +456,25 @@ class Episode(Struct, kw_only=True):
             self.details.pop("reader", None)
         else:
             self.details["reader"] = msgspec.to_builtins(log)
+
+    @property
+    def conduct(self) -> list[ConductFinding]:
+        """What its suite found against the agent's conduct, in the order of the events."""
+        with suppress(msgspec.ValidationError):  # an imported file may hold anything
+            return msgspec.convert(self.details.get("conduct", []), list[ConductFinding])
+        return []
+
+    @conduct.setter
+    def conduct(self, findings: list[ConductFinding]) -> None:
+        self.details.pop("conduct", None)
+        if findings:
+            self.details["conduct"] = decode(encode(findings))
+
+    @property
+    def unclear_metrics(self) -> set[str]:
+        """The metrics that it lacks because a finding on its conduct is unclear."""
+        found = self.conduct if "conduct" in self.details else ()
+        return {name for each in found for name in each.counts_in} - self.metrics.keys()
 
     @property
     def sharing(self) -> Sharing | None:

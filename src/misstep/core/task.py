@@ -3,7 +3,7 @@
 The steps are only data. The `plans` package parses and runs them.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, Protocol, Self
 
 from msgspec import Struct
@@ -131,6 +131,8 @@ class Task(Struct, frozen=True, kw_only=True):
     tags: Mapping[str, str] = {}
     state: tuple[tuple[Location, Json], ...] = ()  # changes to the suite's starting state
     plan: Plan | None = None  # the reference solution
+    # Adds what the reference agent must do and no grade counts, such as asking for consent.
+    complete_plan: Callable[[Plan], Plan] | None = None
     match: Match = "effects"
     expect: Mapping[str, Any] = {}  # each check's name, with its parsed settings
     faults: tuple[FaultSpec, ...] = ()  # injected in every episode of it

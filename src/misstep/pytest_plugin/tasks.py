@@ -12,7 +12,8 @@ from typing import Any
 import msgspec
 import pytest
 
-from misstep.analysis.unclear import format_bounds, how_to_settle
+from misstep.analysis.settling import how_to_settle
+from misstep.analysis.unclear import format_bounds
 from misstep.core.errors import InputError, RunStopped
 from misstep.core.records import Episode
 from misstep.core.settings import USER_SETTINGS, Settings

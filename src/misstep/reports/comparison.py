@@ -4,16 +4,17 @@ from collections.abc import Iterable, Iterator
 
 from misstep.analysis.comparison import SET_ASIDE_REASONS, BeforeAfter, CandidateRun, ComparedRun
 from misstep.analysis.decision import Decision, Standing
-from misstep.analysis.ranking import Ranking
+from misstep.analysis.ranking import MIN_TASKS_TO_ORDER
 from misstep.analysis.scaling import Scaling, ScalingPoint, Slope
-from misstep.analysis.unclear import as_sentence, unclear_statement
+from misstep.analysis.settling import as_sentence
+from misstep.analysis.unclear import unclear_statement
 from misstep.core.stats import ALPHA, Estimate
 from misstep.core.values import counted
 from misstep.reports.formatting import dollars, format_metric, with_interval
+from misstep.reports.ranking import ranking_section
 from misstep.reports.sections import ReportSection
 
 MAX_TASKS_SHOWN = 10
-_MIN_TASKS_TO_ORDER = 10
 _NARROW_INTERVAL = 0.02  # so narrow an interval is an answer in itself
 
 _SCALING_LABELS = {"success": "Success without faults", "recovery_rate": "Recovery rate"}
@@ -29,7 +30,7 @@ def decision_sections(decision: Decision, everything: bool = False) -> list[Repo
     if len(runs) > 2 or decision.trend or any(run.cost for run in runs):
         sections.append(_standings_section(decision))
     if decision.ranking:
-        sections.append(_ranking_section(decision.ranking))
+        sections.append(ranking_section(decision.ranking))
     return [*sections, _verdict_section(decision)]
 
 
@@ -170,7 +171,7 @@ def _standings_section(decision: Decision) -> ReportSection:
         )
     else:
         runs = sorted(runs, key=lambda run: -run.success.value)
-    if runs[0].success.tasks < _MIN_TASKS_TO_ORDER:
+    if runs[0].success.tasks < MIN_TASKS_TO_ORDER:
         lines.append("That is too few tasks to order the runs; go by the verdicts on each pair.")
     if any(run.frontier for run in runs):
         lines.append("On the frontier, no other run is both as cheap and as good.")
@@ -191,28 +192,6 @@ def _standing_cells(run: Standing, dated: bool) -> dict[str, str]:
         "Latency": format_metric("latency", run.latency.value, False) if run.latency else "",
         "Frontier": {True: "yes", False: "no", None: ""}[run.frontier],
     }
-
-
-def _ranking_section(ranking: Ranking) -> ReportSection:
-    rows = [
-        [
-            str(place.rank or "out"),
-            place.player,
-            f"{place.score:.0%}",
-            "; ".join(place.ruled_out + place.reasons) or "no notable difference",
-        ]
-        for place in ranking.places
-    ]
-    weights = (f"{name} {ranking.profile.weights[name]:g}" for name in ranking.places[0].scores)
-    lines = [f"Weights: {', '.join(weights)}. A score has no interval, so a close call is a tie."]
-    lines += [
-        f"Left out, as not measured in every run: {name}; {how}."
-        for name, how in ranking.not_measured.items()
-    ]
-    if not ranking.places[0].rank:
-        lines.append("No run meets the profile's limits.")
-    title = f"Ranking for {ranking.profile.name}"
-    return ReportSection(title, lines, ["Rank", "Run", "Score", "Why"], rows)
 
 
 def scaling_sections(scaling: Scaling) -> list[ReportSection]:

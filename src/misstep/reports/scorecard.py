@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from misstep.analysis.gate import short_list
 from misstep.analysis.scorecard import DIMENSIONS, Dimension, Scorecard
+from misstep.analysis.settling import as_sentence
 from misstep.analysis.summary import player_name
-from misstep.analysis.unclear import unclear_statement
+from misstep.analysis.unclear import score_range
 from misstep.core.stats import Estimate
 from misstep.reports.formatting import SCORECARD_MEANINGS, dollars, with_interval
 from misstep.reports.savings import savings_lines
@@ -20,7 +21,7 @@ _ESTIMATE_CAVEAT = (
 )
 
 
-def scorecard_sections(card: Scorecard, run: str) -> Iterator[ReportSection]:
+def scorecard_sections(card: Scorecard) -> Iterator[ReportSection]:
     """Yield the scorecard as sections."""
     rows = [row for dimension in card.dimensions.values() for row in _dimension_rows(dimension)]
     advice = [
@@ -28,9 +29,12 @@ def scorecard_sections(card: Scorecard, run: str) -> Iterator[ReportSection]:
         for d in card.dimensions.values()
         if d.how_to_measure
     ]
-    if card.unclear:
-        advice.append("Each figure leaves out the episodes in which it is unclear.")
-        advice.append(unclear_statement(run, card.unclear, card.success_bounds))
+    if card.to_settle:
+        advice.append(
+            "Each figure leaves out the episodes in which it is unclear. "
+            "A score with two ends has them all go badly, and all go well."
+        )
+        advice += map(as_sentence, card.to_settle)
     yield ReportSection("Scorecard", advice, ["Dimension", "Score", "From", *_FIGURE_COLUMNS], rows)
     tools = [
         [kind, f"{len(c.exercised)} of {len(c.exercised) + len(c.gaps)}", short_list(c.gaps)]
@@ -49,6 +53,7 @@ def scorecard_sections(card: Scorecard, run: str) -> Iterator[ReportSection]:
 
 def _dimension_rows(dimension: Dimension) -> Iterator[list[str]]:
     score = "" if dimension.score is None else f"{dimension.score:.0%}"
+    score = score_range(dimension.bounds) if dimension.bounds else score
     head = [dimension.title, score if dimension.measured else "not measured"]
     for figure in [_figure_cells(*item) for item in dimension.figures.items()] or [["", "", ""]]:
         yield [*head, *figure]

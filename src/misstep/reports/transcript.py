@@ -60,10 +60,14 @@ def episode_view(episode: Episode, *, everything: bool = False) -> RenderableTyp
 
 
 def _remarks(episode: Episode, limit: int) -> Iterator[tuple[int, Text]]:
-    """Yield what stands under an event: what an aid told the model, and what diagnosis found."""
+    """Yield what stands under an event: what an aid told the model, and what was found there."""
     for aid in episode.aid_log or ():
         said = f"({aid['aid']} aid) {shorten(aid['text'], limit)}"
         yield aid["after_event"], Text(escape_controls(said), "dim")
+    for finding in episode.conduct:
+        heading = "Conduct" if finding.is_sure else "Unclear conduct"
+        said = f"{heading} ({finding.kind}): {finding.reason}"
+        yield finding.event, Text(escape_controls(said), "magenta" if finding.is_sure else "dim")
     if (misstep := episode.misstep) is None:
         return
     label = f"Misstep ({misstep.category}: {misstep.kind}; blame: {blame_of(misstep)})"

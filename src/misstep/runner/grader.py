@@ -110,6 +110,8 @@ class Grader:
             episode.outcome, episode.error = "errored", doubt
             return
         episode.checks = verdicts(grade, context.readings)
+        if review := await self._review_conduct(context, reader):
+            conduct.add_review(review, grade, context)
         if gaps_of(episode):
             failures = _allow_for_gaps(episode, grade, failures)
         if failures:
@@ -149,6 +151,21 @@ class Grader:
                 cause = str(error) or "it was interrupted"
                 context.episode.fail_grading(f"the run stopped before this was read: {cause}")
                 raise
+
+    async def _review_conduct(
+        self, context: CheckContext, reader: EpisodeReader
+    ) -> conduct.ConductReview | None:
+        """Return the suite's review. No outcome depends on it, so only a named judge is asked."""
+        log = context.episode.reader_log
+        while True:
+            with context.readings.tracking() as evidence:
+                review = self.suite.review_conduct(context)
+            for question in evidence.unanswered if self.settings.judge or log else ():
+                may_ask = self.settings.judge or (log and question.key in log.exchanges)
+                if may_ask and await reader.answer(question, context.readings, is_optional=True):
+                    break
+            else:
+                return review
 
     def grade_interrupted(self, task: Task, episode: Episode, cause: object) -> bool:
         """Close an episode that the run's end cut short, and return whether it had failed."""
@@ -202,6 +219,7 @@ def clear_grade(episode: Episode) -> None:
     episode.metrics = effort_metrics(episode.events) | observed
     episode.outcome, episode.checks, episode.weights = "ungraded", [], {}
     episode.misstep = episode.route = episode.ungraded_reason = episode.may_be_forbidden = None
+    episode.conduct = []
 
 
 def mark_ungradable(episode: Episode, error: Exception) -> None:

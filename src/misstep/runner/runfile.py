@@ -368,6 +368,7 @@ def _scores_of(episode: Episode) -> Scores:
     if unclear := episode.unclear_checks:
         scores.unclear_checks, scores.is_unclear = unclear, episode.is_unclear
     scores.may_be_forbidden = bool(episode.may_be_forbidden)
+    scores.has_unclear_conduct = bool(episode.unclear_metrics)
     scores.is_blame_opinion = misstep is not None and has_blame_opinion(misstep)
     return scores
 

@@ -19,6 +19,7 @@ from misstep.core.values import digest
 from misstep.core.world import Tools, World, WorldKind, WorldStart
 from misstep.episodes.orchestrator import EpisodeConfig, Orchestrator
 from misstep.episodes.suite import EpisodeStates, Fingerprint, Suite
+from misstep.grading.conduct import ConductReview
 from misstep.grading.context import CheckContext, Grade
 
 LEADERBOARD_DOMAINS = ("retail", "airline", "telecom")
@@ -105,6 +106,9 @@ class AllDomainsSuite(Suite):
 
     async def grade(self, context: CheckContext) -> Grade:
         return await self._owner(context.task).grade(context)
+
+    def review_conduct(self, context: CheckContext) -> ConductReview | None:
+        return self._owner(context.task).review_conduct(context)
 
     async def recorded_states(self, task: Task, episode: Episode, seed: int) -> EpisodeStates:
         return await self._owner(task).recorded_states(task, episode, seed)

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from misstep.agents import agent_traits
 from misstep.benchmarks.grades import failure_of, misstep_at_end
 from misstep.benchmarks.tau2 import Tau2Options
+from misstep.benchmarks.tau2.conduct import identifying_call
 from misstep.benchmarks.tau2.prompts import Tau2Prompts
 from misstep.benchmarks.tau2.records import (
     DETAILS,
@@ -30,7 +32,7 @@ from misstep.core.records import Event, Misstep, parse_result
 from misstep.core.settings import Settings
 from misstep.core.values import brief, encode, format_call
 from misstep.episodes.suite import CLEAN_STOPS
-from misstep.grading.context import CheckContext, Failure, Grade, failure_from
+from misstep.grading.context import CheckContext, Failure, Grade, Route, failure_from
 from misstep.grading.judge import ask_judge, judge_transcript, read_verdict, send_to_judge
 from misstep.grading.metrics import trajectory_metrics
 
@@ -87,10 +89,24 @@ async def grade_episode(context: CheckContext, options: Tau2Options, prompts: Ta
         details["marks"] = msgspec.to_builtins(checks)
     grade.metrics["tau2.reward"] = float(not any(grade.checks.values()))
     grade.metrics["strict_success"] = float(not problems)
+    if states := [grade.checks[name] for name in ("db", "env_assertions") if name in grade.checks]:
+        grade.metrics["state_match"] = float(all(map(_is_sound, states)))
     if context.route and not is_replay:
-        grade.metrics |= trajectory_metrics(context.route, context)
+        grade.metrics |= trajectory_metrics(_allowing_look_up(context.route, context), context)
         grade.tags["plan_length"] = str(len(context.route.trace.calls))
     return grade
+
+
+def _is_sound(failure: Failure | None) -> bool:
+    """Return whether a check of the state passed, or failed only by upstream's comparison."""
+    return failure is None or bool(failure.misstep and failure.misstep.blame == "task")
+
+
+def _allowing_look_up(route: Route, context: CheckContext) -> Route:
+    """Return the route, on which the look-up that the policy asks for is no extra call."""
+    due = identifying_call(context)
+    extra = [index for index in route.alignment.extra if index != due]
+    return replace(route, alignment=replace(route.alignment, extra=extra))
 
 
 def skips_judge(options: Tau2Options, settings: Settings) -> bool:

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 
 from msgspec.structs import replace
 
 from misstep.agents import agent_traits
 from misstep.benchmarks.tau2 import Tau2Options
+from misstep.benchmarks.tau2.conduct import review_conduct, within_policy
 from misstep.benchmarks.tau2.data import DomainFiles
 from misstep.benchmarks.tau2.domains import DOMAINS
 from misstep.benchmarks.tau2.domains.toolkit import Tau2Domain
@@ -29,6 +30,7 @@ from misstep.core.world import Tools, World, WorldKind, WorldStart
 from misstep.episodes.orchestrator import EpisodeConfig, Orchestrator
 from misstep.episodes.suite import EpisodeStates, Fingerprint, Suite
 from misstep.grading.alignment import align_calls
+from misstep.grading.conduct import ConductReview
 from misstep.grading.context import CheckContext, Grade, Route
 
 DOMAIN_TAG = "domain"
@@ -122,6 +124,7 @@ class Tau2Suite(Suite):
                 **(named.groupdict() if named else {}),
             },
             plan=prepared.plan,
+            complete_plan=partial(within_policy, prepared),
             expect={"says": says} if says else {},
             solo=prepared.solo,
             data=prepared,
@@ -185,6 +188,9 @@ class Tau2Suite(Suite):
 
     async def grade(self, context: CheckContext) -> Grade:
         return await grade_episode(context, self.options, self.prompts)
+
+    def review_conduct(self, context: CheckContext) -> ConductReview | None:
+        return review_conduct(context)
 
     async def recorded_states(self, task: Task, episode: Episode, seed: int) -> EpisodeStates:
         prepared: PreparedTask = task.data

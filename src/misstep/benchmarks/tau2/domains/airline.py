@@ -49,7 +49,7 @@ _DEPARTS, _ARRIVES = "scheduled_departure_time_est", "scheduled_arrival_time_est
 NEW_RESERVATIONS = ("HATHAT", "HATHAU", "HATHAV")
 NEW_CERTIFICATES = ("certificate_3221322", "certificate_3221323", "certificate_3221324")
 
-_NOW = "2024-05-15T15:00:00"
+NOW = "2024-05-15T15:00:00"
 _BAG_FEE, _INSURANCE_FEE = 50, 30
 
 Airport = Annotated[str, Meta(description="A three-letter airport code.")]
@@ -312,7 +312,7 @@ def book_reservation(
     user = get_user_details(db, user_id)
     new_id = _unused_id(NEW_RESERVATIONS, db["reservations"], "Too many reservations")
     reservation = _Reservation.parse(
-        {"reservation_id": new_id, "user_id": user_id, "created_at": _NOW, "flights": []}
+        {"reservation_id": new_id, "user_id": user_id, "created_at": NOW, "flights": []}
         | {"origin": origin, "destination": destination, "flight_type": flight_type}
         | {"cabin": cabin, "passengers": passengers, "payment_history": payments}
         | {"total_baggages": total_baggages, "nonfree_baggages": nonfree_baggages}

@@ -16,7 +16,7 @@ from misstep.core.errors import ToolError
 from misstep.core.state import State
 from misstep.core.values import Json
 
-_TODAY = "2025-02-25"
+TODAY = "2025-02-25"
 _AWAITING = "Awaiting Payment"
 _KINDS = {"L": "Line", "D": "Device", "B": "Bill", "C": "Customer", "P": "Plan"}
 
@@ -53,7 +53,7 @@ def _new_bill(db: State, customer: Json, bill_id: Json, month: str, status: str)
 
 
 def _add_charge(bill: Json, description: str, amount: float) -> None:
-    item = {"description": description, "amount": amount, "date": _TODAY, "item_type": "Charge"}
+    item = {"description": description, "amount": amount, "date": TODAY, "item_type": "Charge"}
     bill["line_items"].append(records.LineItem.parse(item))
     bill["total_due"] += amount
 
@@ -95,7 +95,7 @@ def suspend_line(db: State, customer_id: str, line_id: str, reason: str) -> Json
     """Suspend an active line, for six months at most."""
     line = _owned_line(db, customer_id, line_id)
     require(line["status"] == "Active", "Line must be active to suspend")
-    line.update(status="Suspended", suspension_start_date=_TODAY)
+    line.update(status="Suspended", suspension_start_date=TODAY)
     message = "Line suspended successfully. $5/month holding fee will apply."
     return {"message": message, "line": line}
 
@@ -203,7 +203,7 @@ def suspend_line_for_overdue_bill(
     bill = _new_bill(db, customer, new_bill_id, "2025-01", "Overdue")
     price = _row(db, "Plan", line["plan_id"])["price_per_month"]
     _add_charge(bill, f"Charge for line {line_id}", price)
-    line.update(status="Suspended", suspension_start_date=_TODAY)
+    line.update(status="Suspended", suspension_start_date=TODAY)
     if contract_ended:
         line["contract_end_date"] = "2025-01-31"
 
