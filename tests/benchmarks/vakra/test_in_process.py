@@ -242,6 +242,15 @@ def test_a_task_that_cannot_be_served_is_errored_and_the_rest_are_graded(cli, se
     assert "source: get_odd." in json.dumps(run.summary)
 
 
+def test_a_submission_is_replayed_in_process(cli):
+    checkout(route())
+    write(2, item("u", "Who?", [["Ines Vale"]], DIRECTOR))
+    run = cli.run("vakra/2", "--data", ".", "--agent", "reference")
+    put("capability_2_mine/films.json", cli("export", run.path, "--format", "vakra").out)
+    graded = cli.run("capability_2_mine", "--data", ".", command="grade").only
+    assert (graded["outcome"], graded["metrics"]["vakra.exact_match"]) == ("passed", 1)
+
+
 def test_a_domain_gets_the_endpoints_that_share_its_prefix_but_keeps_its_own():
     others = [route(name, reply="'other'", domain="films_2") for name in ("it", "more")]
     checkout(*others, domain="films_2")

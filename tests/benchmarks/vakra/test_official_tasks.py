@@ -258,9 +258,11 @@ def test_a_policy_applies_where_its_words_or_the_gold_show_it(policy, answer, al
 def test_one_server_answers_all_of_a_domains_episodes(cli):
     write(2, *(item(uuid, "Who?", [["Ines Vale"]], DIRECTOR) for uuid in "abc"))
     flags = ("--data", "data", "-o", f"server={STAND_IN} {{domain}} {Path.cwd()}/starts")
-    assert cli.run("vakra/2", *flags, "--agent", "reference").outcomes == ["passed"] * 3
+    run = cli.run("vakra/2", *flags, "--agent", "reference")
+    assert run.outcomes == ["passed"] * 3
     (pid,) = Path("starts").read_text().split()
     assert not psutil.pid_exists(int(pid))
+    assert cli.run(run.path, command="grade").outcomes == ["passed"] * 3
 
 
 def test_a_server_that_stops_is_started_again_for_the_next_episode(cli, server):

@@ -1,7 +1,7 @@
 """Capability 4's documents: upstream's chunks, read from its Chroma store and searched by BM25."""
 
 import heapq
-from functools import cached_property
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from misstep.retrieval.search import Bm25
 from misstep.worlds.sql.database import MAX_LOAD_SECONDS, QueryFailed, Row, SqliteDatabase
 
 DEFAULT_RESULTS = 10
+MAX_LOADED_COLLECTIONS = 8  # the others' indexes wait on disk
 
 _RETRIEVERS_HOST = "http://localhost:8001"  # only named in errors; nothing is sent there
 _SCHEMA = {
@@ -51,9 +52,11 @@ class ChromaStore:
         self._database = SqliteDatabase(path, MAX_LOAD_SECONDS)
         names = self._rows("SELECT name FROM collections ORDER BY name")
         self.collections = {name: ChunkSearch(name, self) for (name,) in names}
+        self.indexed = lru_cache(MAX_LOADED_COLLECTIONS)(self._indexed)
 
-    def chunks(self, collection: str) -> list[Chunk]:
-        return [Chunk(*row) for row in self._rows(_CHUNKS, collection)]
+    def _indexed(self, collection: str) -> tuple[list[Chunk], Bm25]:
+        chunks = [Chunk(*row) for row in self._rows(_CHUNKS, collection)]
+        return chunks, Bm25([chunk.text for chunk in chunks] or [""])
 
     def _rows(self, sql: str, *values: str) -> list[Row]:
         try:
@@ -74,20 +77,15 @@ class ChunkSearch:
         about = description or f"Search the {self.name.replace('_', ' ')} documents."
         return ToolSpec(f"query_{self.name}", about, _SCHEMA)
 
-    @cached_property
-    def _index(self) -> tuple[list[Chunk], Bm25]:
-        chunks = self._store.chunks(self.name)
-        return chunks, Bm25([chunk.text for chunk in chunks] or [""])
-
     def load(self) -> None:
         """Build the index now, so that no agent's time goes on it."""
-        _ = self._index
+        self._store.indexed(self.name)
 
     async def call(self, args: JsonObject) -> Response:
         """Return the best chunks. A distance is 0 for the best, and 1 if no word is shared."""
         if (count := int(args.get("n_results", DEFAULT_RESULTS))) < 1:
             return status_failure(500, f"{_RETRIEVERS_HOST}/{self.name}/query")
-        chunks, scorer = self._index
+        chunks, scorer = self._store.indexed(self.name)
         (scores,) = await scorer.scores([args["question"]])
         best, top = heapq.nlargest(count, range(len(chunks)), scores.__getitem__), max(scores) or 1
         return json_reply({"results": [_result(chunks[n], 1 - scores[n] / top) for n in best]})

@@ -99,14 +99,13 @@ class DomainTools:
         self.tools[spec.name], self._searches[spec.name] = spec, search
 
     def load(self) -> None:
-        """Index the documents, unless that is done."""
+        """Index the documents before a run."""
         for search in self._searches.values():
             search.load()
 
     @asynccontextmanager
     async def open(self, start: WorldStart) -> AsyncIterator[World]:
         """Open a world. Raises `EpisodeError` if its task needs what cannot be served here."""
-        self.load()
         if start.task and (problem := await self._unmet_need(start.task)):
             raise EpisodeError(f"{problem}; {_REMEDY}")
         yield _DomainWorld(self, start)

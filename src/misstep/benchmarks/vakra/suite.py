@@ -102,16 +102,16 @@ class VakraSuite(Suite):
         return self._fingerprints
 
     async def prepare(self, ids: Sequence[str], settings: Settings, models: Models) -> None:
-        for name in ids:
-            item = self.items[name]
-            key = item.capability, item.domain
-            if self._servers and item.capability > 1 and key not in self._sources:
+        items = [self.items[name] for name in ids if self.items[name].capability > 1]
+        for key, item in {(item.capability, item.domain): item for item in items}.items():
+            if self._servers and key not in self._sources:
                 self._sources[key] = await self._servers.start(*key)
-            self.task(name)  # which finds a missing file
-            if isinstance(source := self._sources.get(key), DomainTools):
+            if isinstance(source := self._source_of(item), DomainTools):
                 source.load()
             if _is_shortlisted(item, settings):
                 await self.shortlist(item).prepare()
+        for name in ids:
+            self.task(name)  # which finds capability 1's missing databases
         if settings.judge:
             await models.get("judge")
 
