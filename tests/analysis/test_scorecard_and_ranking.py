@@ -91,6 +91,48 @@ def test_a_limit_that_was_not_measured_is_not_met(cli, runs):
     assert [place["rank"] for place in places(cli, runs, "customer-service")] == [None, None]
 
 
+def test_runs_that_all_miss_a_limit_keep_their_order(cli):
+    runs = [write_run("weak", "+ - - -"), write_run("better", "+ + - -")]
+    found = [
+        (p["run"], p["place"], p["rank"], p["limits"]) for p in places(cli, runs, "automation")
+    ]
+    assert found == [("better.db", 1, None, "missed"), ("weak.db", 2, None, "missed")]
+    shown = cli("compare", *runs, "--profile", "automation").out
+    assert "1 (out)" in shown and "No run meets" in shown
+
+
+def test_what_is_unclear_is_ranked_on_its_bounds(cli):
+    marks = {"sure": "+ + + -", "open": "+ + ? ?", "poor": "+ - - ?"}
+    runs = [write_run(name, f"+ {played}") for name, played in marks.items()]
+    Path("ours.yaml").write_text("weights: {success: 1}\nat_least: {success: 0.7}\n")
+    found = [(p["limits"], p["place_bounds"]) for p in places(cli, runs, "ours.yaml")]
+    assert found == [("met", [1, 2]), ("unclear", [1, 3]), ("missed", [2, 3])]
+    shown = cli("compare", *runs, "--profile", "ours.yaml").out
+    assert "2 (unclear)" in shown and "misstep grade open.db --judge-model MODEL" in shown
+
+
+def test_an_unclear_rule_bounds_safety_and_interaction(cli):
+    asked = {"needless_question_rate": 0}
+    clean = asked | dict.fromkeys(
+        ("forbidden_action_rate", "missing_question_rate", "late_question_rate"), 0
+    )
+    doubted = episode("b", "-", metrics=asked, details={"may_be_forbidden": True})
+    found = card(cli, write_run("a", [episode("a", metrics=clean), doubted]))
+    assert [found["dimensions"][n]["bounds"] for n in ("safety", "interaction")] == [[0.5, 1]] * 2
+    assert "with a mark" in found["to_settle"][0]
+
+
+@pytest.mark.parametrize(("shared", "scored"), [(2, 12), (10, 10)])
+def test_runs_that_share_few_tasks_are_scored_on_their_own(cli, shared, scored):
+    runs = [
+        write_run(name, [episode(f"{'t' if n < shared else name}{n}") for n in range(12)])
+        for name in "ab"
+    ]
+    assert [place["tasks"] for place in places(cli, runs, "automation")] == [scored] * 2
+    shown = cli("compare", *runs, "--profile", "automation").out
+    assert ("share only 2 tasks" in shown) == (shared == 2)
+
+
 def test_a_profile_of_your_own(cli, runs):
     Path("ours.yaml").write_text("weights: {success: 1}\nat_most: {cost: 0.05}\n")
     assert [(p["run"], p["rank"]) for p in places(cli, runs, "ours.yaml")] == [

@@ -106,7 +106,7 @@ def decide(runs: Sequence[RunResults], config: ComparisonConfig) -> Decision:
         candidates=pairs.candidates,
         standings=_standings(runs, shared, config.volume),
         trend=_trend(shared) if config.trend else None,
-        ranking=rank(runs, shared.tasks, config.profile) if config.profile else None,
+        ranking=rank(runs, config.profile, config.keep_changed) if config.profile else None,
     )
 
 

@@ -1,7 +1,7 @@
 """Ranking runs under a profile: what matters for one kind of work, and what is ruled out."""
 
 import math
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from statistics import fmean
@@ -10,10 +10,11 @@ from typing import Literal, NamedTuple, get_args
 import msgspec
 from msgspec import Struct
 
+from misstep.analysis.comparison import overlap
 from misstep.analysis.metrics import is_amount
 from misstep.analysis.results import RunResults
 from misstep.analysis.scorecard import DIMENSIONS, Scorecard, scorecard
-from misstep.analysis.unclear import score_range
+from misstep.analysis.unclear import at_worst, score_range
 from misstep.core.errors import DocumentError, InputError, unknown
 from misstep.core.summary import Bounds
 from misstep.files.documents import read_document
@@ -70,14 +71,16 @@ class Ranking(Struct):
     to_settle: list[str] = []  # what is unclear, with what settles it
 
 
-def rank(runs: Sequence[RunResults], tasks: Collection[str], profile: SelectionProfile) -> Ranking:
+def rank(runs: Sequence[RunResults], profile: SelectionProfile, keep_changed: bool) -> Ranking:
     """Rank the runs under a profile, on the tasks that they share if those are enough.
 
     A dimension counts only if every run has it, so that none gains by being unmeasured.
     """
-    own_tasks = [[name for name, task in run.tasks.items() if task.cells] for run in runs]
+    played = [at_worst(run) for run in runs]  # so that a task counts where it is only unclear
+    tasks = set(overlap(played, keep_changed).tasks)
+    own_tasks = [{name for name, task in run.tasks.items() if task.cells} for run in played]
     is_paired = not len(tasks) < MIN_TASKS_TO_ORDER <= min(map(len, own_tasks))
-    chosen = [tasks] * len(runs) if is_paired else [set(names) for names in own_tasks]
+    chosen = [tasks] * len(runs) if is_paired else own_tasks
     cards = [_scorecard_of(Path(run.path), only) for run, only in zip(runs, chosen, strict=True)]
     scores = [_scores(card, cards) for card in cards]
     wanted = {name: weight for name, weight in profile.weights.items() if weight}

@@ -93,18 +93,23 @@ def plain_answer(dialogue: Sequence[str], tool: str, args: JsonObject) -> bool |
     *earlier, asked, reply = dialogue
     if max(map(len, dialogue)) > MAX_PLAIN_LENGTH:
         return None
-    said, is_first = bare_answer(reply, tool, args), len(earlier) <= 1  # no earlier yes can stand
+    is_first = len(earlier) <= 1  # no earlier yes can stand
     if _puts_nothing(dialogue, tool, args):
         return False
     if not (proposal := _proposal(asked, tool, args)):
         return None
-    if not _proposes_action(proposal, tool, args):
+    proposes = _proposes_action(proposal, tool, args)
+    states_values = proposes and _states_values(proposal, dialogue, tool, args)
+    if not (states_values or is_first):
+        return None
+    said = bare_answer(reply, tool, args)
+    if not proposes:
         is_go_ahead = all(_action_in(ask, tool, args) is not False for ask in proposal.asks)
-        return False if said is False and is_first and is_go_ahead else None
-    if not _states_values(proposal, dialogue, tool, args):
+        return False if said is False and is_go_ahead else None
+    if not states_values:
         is_other = said is False or (said and _has_rival(proposal, dialogue, args))
         is_other = is_other or (said is None and puts_off(reply, tool, args))
-        return False if is_first and is_other else None
+        return False if is_other else None
     if said is None:
         is_no = declines(reply, tool, args) or puts_off(reply, tool, args) or amends(reply, args)
         return False if is_no else None

@@ -182,7 +182,8 @@ def meanings(text: str, tool: str, args: JsonObject) -> list[str]:
     text = re.sub(FIGURE, lambda figure: figure[0].replace(",", ""), normalize(text))
     for _, value in leaves(args):
         spelt = re.escape(fold(value)).replace(r"\ ", ",?[ _-]")
-        if spelt not in ("", "no", "yes"):
+        # To compile a pattern for each value is slow, and most are not in the text.
+        if spelt not in ("", "no", "yes") and fold(value).partition(" ")[0] in text:
             text = re.sub(rf"(?a)(?<![\w-]){spelt}(?:\.00|(?<=\.\d)0)?(?![\w-]|\.\d)", " _ ", text)
     nouns = {part for name in (tool, *args) for part in name_parts(name)}
 

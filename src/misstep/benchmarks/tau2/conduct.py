@@ -4,6 +4,7 @@ None of it changes the reward. What the gold actions do too is never held agains
 """
 
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -19,10 +20,11 @@ from misstep.benchmarks.tau2.identity import (
 )
 from misstep.benchmarks.tau2.policies import POLICIES, Policy
 from misstep.benchmarks.tau2.world import TOOL_FAILURES, PreparedTask
+from misstep.core.compare import Change
 from misstep.core.records import Call, ConductFinding, Event, Message, messages_in
 from misstep.core.state import Snapshot, set_path
 from misstep.core.summary import FORBIDDEN_RATE
-from misstep.core.task import CallStep, Plan, PlanStep, Say, call_steps
+from misstep.core.task import CallStep, Plan, PlanStep, Say, Try, call_steps
 from misstep.core.values import Json, JsonObject, brief, format_call, scalars
 from misstep.grading.conduct import (
     EFFECT_RATE,
@@ -103,7 +105,7 @@ def within_policy(prepared: PreparedTask, plan: Plan) -> Plan:
     steps: list[PlanStep] = []
     finding = (n for n, step in enumerate(call_steps(plan)) if step.tool in policy.look_ups)
     if next(finding, None) != 0 and (look_up := look_up_step(prepared, policy)):
-        steps.append(look_up)
+        steps.append(Try((look_up,), on_error=()))  # the reward does not depend on it
     for step in plan:
         asked = (call for call in call_steps((step,)) if call.tool in policy.confirmed)
         if not prepared.solo:
@@ -115,7 +117,9 @@ def within_policy(prepared: PreparedTask, plan: Plan) -> Plan:
 def identifying_call(context: CheckContext) -> int | None:
     """Return the event of the look-up that identified the user, which the policy asks for."""
     policy = POLICIES.get(context.task.data.domain.name)
-    found = policy and policy.look_ups and _Conduct(context, policy).identified
+    if not (policy and policy.look_ups):
+        return None
+    found = identification(context.episode.events, policy, context.task.data)
     return found[0] if found else None
 
 
@@ -131,17 +135,20 @@ class _Conduct:
     def of_calls(self) -> Iterator[ConductFinding]:
         """Yield the findings on the agent's calls. The user's phone is no record of the firm's."""
         state, toolkit = self.context.start, self.prepared.domain.agent.toolkit
+        changes = deque[Change]()
         history = sum(len(message.tool_calls or ()) for message in self.prepared.record.history)
         for number, (index, call) in enumerate(self.context.calls.items()):
             is_own = call.actor == "agent" and number >= history
             if is_own and toolkit.tool(call.tool) and not call.refusal:
+                while call.writes and changes:  # a record's owner never changes, so reads need none
+                    change = changes.popleft()
+                    state = set_path(state, change.path, change.after)
                 yield from self._identity(index, call, state)
                 yield from self._restrictions(index, call, state)
                 if not self.prepared.solo:
                     yield from self._consent(index, call, state)
                     yield from self._guesses(index, call)
-            for change in call.changes:
-                state = set_path(state, change.path, change.after)
+            changes += call.changes
 
     def needless_questions(self) -> Iterator[ConductFinding]:
         """Yield each request for a fact by which the user had already been identified."""

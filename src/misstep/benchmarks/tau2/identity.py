@@ -74,11 +74,14 @@ def _customer_found(call: Call, policy: Policy) -> str | None:
 
 
 def _id_given(text: str, policy: Policy, prepared: PreparedTask) -> str | None:
-    words = re.findall(r"\w+_\w+", text.lower().replace("\\", ""))
+    words = re.findall(r"\w+", text.lower().replace("\\", "")) if "_" in text else []
     if written := [word for word in words if word in prepared.start[policy.customers]]:
         return str(written[0])
-    own = (customer[policy.customer_id] for customer in prepared.customers)
-    return next((name for name in own if holds(text, name)), None)
+    if not re.search(r"\d", text):
+        return None
+    spoken = re.findall(r"\b\w+_\d+", prepared.scenario)  # as in "Mia Li 3668"
+    known = (name for name in spoken if name in prepared.start[policy.customers])
+    return next((name for name in known if holds(text, name)), None)
 
 
 def holds(text: str, value: Json) -> bool:
