@@ -38,7 +38,7 @@ _DATA_URL = re.compile(r"data:([\w.+/-]*)[^,]{0,100};base64,")
 _ENCODED_FILE = re.compile(r"data:[^,]{0,200};base64,|iVBORw0KGg|\\?/9j\\?/|JVBERi0|UklGR")
 
 
-class BrokenFile(Exception):
+class BrokenFile(EpisodeError):
     """A server's result does not hold the file that its schema declares."""
 
 
