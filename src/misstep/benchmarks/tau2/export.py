@@ -193,7 +193,7 @@ def _print_notes(files: Iterable[_ResultsFile]) -> None:
 
 def _run_info(suite: Tau2Suite, mode: Tau2Mode, settings: Settings) -> JsonObject:
     traits, solo = agent_traits(settings.agent), mode == "solo"
-    agent = {"llm": f"misstep/{settings.agent}", "llm_args": {}}
+    agent: JsonObject = {"llm": f"misstep/{settings.agent}", "llm_args": {}}
     user: JsonObject = {"llm": None if solo else "misstep/stand-in", "llm_args": {}}
     if traits.uses_model:
         names = "temperature", "max_tokens", "reasoning_effort"
