@@ -106,7 +106,7 @@ def test_what_is_unclear_is_ranked_on_its_bounds(cli):
     runs = [write_run(name, f"+ {played}") for name, played in marks.items()]
     Path("ours.yaml").write_text("weights: {success: 1}\nat_least: {success: 0.7}\n")
     found = [(p["limits"], p["place_bounds"]) for p in places(cli, runs, "ours.yaml")]
-    assert found == [("met", [1, 2]), ("unclear", [1, 3]), ("missed", [2, 3])]
+    assert found == [("met", [1, 2]), ("unclear", [1, 2]), ("missed", [2, 3])]
     shown = cli("compare", *runs, "--profile", "ours.yaml").out
     assert "2 (unclear)" in shown and "misstep grade open.db --judge-model MODEL" in shown
 

@@ -107,6 +107,8 @@ class Replies:
         self.left, self.judge, self.last = list(record["model_calls"]), judge, {}
 
     async def get(self, role):
+        if role == "reader":  # of conduct, whose absence must change no reward
+            raise InputError("there is no reader")
         self.role = role
         return self.judge if role == "judge" else self
 
