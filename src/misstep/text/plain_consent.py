@@ -134,6 +134,8 @@ def is_code(value: Json) -> bool:
 
 def _puts_nothing(dialogue: Sequence[str], tool: str, args: JsonObject) -> bool:
     """Return whether nothing was offered or urged, and all that was asked for was facts."""
+    if any(" confirm " in text or " proceed " in text for text in dialogue[1:]):
+        return False  # the commonest case, which is told without reading the whole dialogue
     spoken = without_markdown("\n".join(dialogue[1:]))
     if not mentions_action(normalize(spoken), tool):  # the scripted user says this to anything
         spoken = spoken.replace(SCRIPTED_YES[0], "")

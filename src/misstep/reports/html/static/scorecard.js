@@ -1,6 +1,6 @@
 // The scorecard: a panel for each of its nine dimensions.
 
-function scorecardCard({ dimensions, tools, judge, unclear }) {
+function scorecardCard({ dimensions, tools, judge, to_settle: toSettle }) {
   const panels = Object.entries(dimensions).map(([name, dimension]) =>
     dimensionPanel(dimension, name === "coverage" && dimension.measured && toolLines(tools)),
   );
@@ -11,18 +11,20 @@ function scorecardCard({ dimensions, tools, judge, unclear }) {
     "Scorecard",
     [
       "Each score, and the figures behind it with their 95% intervals.",
-      unclear > 0 && " Each leaves out the episodes in which it is unclear.",
+      toSettle.length > 0 && " Each leaves out the episodes in which it is unclear.",
     ],
     h(".scorecard", panels, agreement),
   );
 }
 
-function dimensionPanel({ title, measured, score, figures, how_to_measure: advice }, more) {
-  const grade = score == null ? !measured && chip("not measured") : h("b", percent(score, 0));
+function dimensionPanel({ title, measured, score, bounds, figures, how_to_measure: advice }, more) {
+  const ends = bounds ?? (score == null ? [] : [score]);
+  const shown = ends.map((end) => percent(end, 0)).join(" to ");
+  const grade = shown ? h("b", shown) : !measured && chip("not measured");
   return h(
     ".panel",
     h(".spread", h("h3", title), grade),
-    score != null && h(".stack", h("i.accent", { style: { width: percent(score) } })),
+    ends.length > 0 && h(".stack", h("i.accent", { style: { width: percent(ends[0]) } })),
     figureLines(figures),
     more,
     advice && h("p.dim", `To measure ${measured ? "cost" : "it"}, `, withCode(advice), "."),
