@@ -97,16 +97,18 @@ def test_several_agents_get_the_suites_table_in_every_format(cli):
     assert misstep.open_run(runs[0]).summary["tables"][0]["by"] == table["by"]
 
 
-def test_trajects_ceiling_is_of_the_tasks_in_the_table(cli):
+def test_trajects_ceiling_is_of_the_tasks_in_the_table(cli, monkeypatch):
+    lyrics, (request, missing) = traject.PARALLEL["Music"]
+    monkeypatch.setitem(traject.PARALLEL, "Music", [lyrics, (request, [*missing, traject.OSLO])])
     traject.write_data()
     flags = ["--data", "data", "--agent", "reference"]
     both, by_calls = cli.run("traject/parallel", *flags).summary["tables"]
     assert both["by"] == {"wording": ["simple", "hard"]}
     assert figures(both)["agent reference", "hard", "traject.em"]["ceiling"] == 3 / 4
     ceilings = {key[1:]: figure["ceiling"] for key, figure in figures(by_calls).items()}
-    assert (
-        ceilings["1", "hard", "traject.em"] == 2 / 3 and ceilings["2", "hard", "traject.em"] is None
-    )
+    assert [ceilings[calls, "hard", "traject.em"] for calls in "12"] == [None, 1 / 2]
+    for figure in by_calls["figures"]:
+        assert figure["estimate"]["value"] == (figure["ceiling"] or 1)
     chain = cli.run("traject/sequential", *flags)
     out = words(cli("report", chain.path, "--tables").out)
     assert "ceiling 66.7%" in out  # its gold repeats a tool, which Inclusion counts once
@@ -115,7 +117,9 @@ def test_trajects_ceiling_is_of_the_tasks_in_the_table(cli):
 
 def test_one_agents_runs_of_simple_and_hard_share_a_row(cli):
     def run(wording, solvable):
-        played = episodes("+", metrics={"traject.em": 1}, tags={"solvable": solvable})
+        played = episodes(
+            "+", metrics={"traject.em": 1, "traject.max_em": float(solvable == "yes")}
+        )
         return write_run(
             wording + solvable, played, suite=f"traject/parallel-{wording}", model="x/m"
         )

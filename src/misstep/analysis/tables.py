@@ -29,7 +29,6 @@ from misstep.core.tables import (
     Measure,
     ScoreTable,
     TableSpec,
-    Tagged,
 )
 from misstep.runner.runfile import RunFile, RunHeader
 
@@ -232,11 +231,8 @@ def _ceiling(part: _Part, measure: Measure) -> float | None:
     """Return what perfect play scores, if every episode behind the figure tells."""
     scores = (row.scores for row in part.rows if row.outcome != "errored")
     measured = [each for each in scores if measure.metric in each.metrics]
-    match measure.ceiling:
-        case str(metric) if measured and all(metric in each.metrics for each in measured):
-            return fmean(each.metrics[metric] for each in measured)
-        case Tagged(tag, value) if measured and all(tag in each.tags for each in measured):
-            return fmean(each.tags[tag] == value for each in measured)
+    if measured and all(measure.ceiling in each.metrics for each in measured):
+        return fmean(each.metrics[measure.ceiling] for each in measured)
     return None
 
 

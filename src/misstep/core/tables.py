@@ -25,20 +25,13 @@ ALL, MEAN, UNTAGGED = "(all)", "(mean)", "(none)"
 CEILING_NOTE = "The ceiling is what perfect play scores on the same tasks."
 
 
-class Tagged(Struct, frozen=True):
-    """The share of episodes that have this value of a tag."""
-
-    tag: str
-    value: str
-
-
 class Measure(Struct, frozen=True):
     """One metric of a table."""
 
     metric: str
     label: str = ""
     needs: str = ""  # what a run must have to measure it, such as a flag
-    ceiling: str | Tagged | None = None  # what perfect play scores: a metric, or a share
+    ceiling: str = ""  # the metric that says what perfect play scores
     # If given, the metric is the share of graded episodes that failed with such a first misstep.
     # Each is a pattern for `BLAME.CATEGORY.KIND`, and a failure counts under the first that fits.
     missteps: tuple[str, ...] = ()

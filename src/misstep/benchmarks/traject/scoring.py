@@ -152,7 +152,10 @@ def upstream_metrics(
         "traject.inclusion": inclusion(names, called),
     }
     if gold.predicted is None:  # an import does not say which tools existed
-        metrics["traject.max_inclusion"] = inclusion(names, set(names) - set(gold.absent))
+        # Perfect play makes the gold calls until one names a tool that does not exist.
+        best = names[: names.index(gold.absent[0]) + 1] if gold.absent else names
+        metrics["traject.max_em"] = float(exact_match(names, best, gold.sequential))
+        metrics["traject.max_inclusion"] = inclusion(names, best)
     if (offered := offered_tools(context)) is not None:
         metrics["traject.retrieval_rate"] = inclusion(names, offered)
     if not (usage := usage_by_tool(wanted, predicted)):

@@ -1,8 +1,8 @@
 """The tables of TRAJECT-Bench's paper."""
 
-from misstep.core.tables import Axis, Measure, TableSpec, Tagged
+from misstep.core.tables import Axis, Measure, TableSpec
 
-_EM = Measure("traject.em", "EM", ceiling=Tagged("solvable", "yes"))
+_EM = Measure("traject.em", "EM", ceiling="traject.max_em")
 _INCLUSION = Measure("traject.inclusion", "Inclusion", ceiling="traject.max_inclusion")
 _USAGE = Measure("traject.usage", "Usage")
 _SATISFY = Measure("traject.satisfy", "Traj-Satisfy", needs="--judge-model")
@@ -10,8 +10,8 @@ _ACCURACY = Measure("traject.acc", "Accuracy", needs="--judge-model, and an agen
 _WORDINGS = {f"traject/parallel-{each}": {"wording": each} for each in ("simple", "hard")}
 _WORDING = Axis("wording", ("simple", "hard"))
 _CEILING_NOTE = (
-    "The ceiling is perfect play on the same tasks, with tools that exist. Some gold calls name "
-    "one that does not, so an agent that is told the gold can pass it."
+    "The ceiling is perfect play on the same tasks, as by --agent reference. It stops at a gold "
+    "call whose tool does not exist, and Inclusion counts a repeated tool once."
 )
 
 TABLES = (
