@@ -157,8 +157,7 @@ class TableHeader:
     def _meant(self, name: str) -> str | None:
         """Return the key that an unknown name is close to, or holds as one of its words."""
         head, rest = _first_key(name)
-        # Columns such as "Source file" hold notes.
-        words, keys = re.findall(r"[^\W_]+", head), sorted({*TASK_KEYS, *self.checks} - {"files"})
+        words, keys = re.findall(r"[^\W_]+", head), sorted({*TASK_KEYS, *self.checks})
         if _NOTE_WORDS.intersection(words):
             return None
         for word in (head, *reversed(words)):

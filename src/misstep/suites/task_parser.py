@@ -74,8 +74,8 @@ class _TaskInput(InputRecord):
     max_steps: Positive | None = None
 
 
-# In a spreadsheet, `todo` is a column of notes like any other.
-TASK_KEYS = tuple(key for key in _TaskInput.__struct_fields__ if key != "todo")
+# The keys that a spreadsheet's columns may name. These two are usual names for columns of notes.
+TASK_KEYS = tuple(key for key in _TaskInput.__struct_fields__ if key not in ("todo", "files"))
 
 
 class _MatchInput(InputRecord):
