@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import store_server
+from support.bank import write_agent
 from support.generating import calls_of, generate_with, tasks_in
 from support.toolsets import files_in
 
@@ -54,7 +55,9 @@ def test_tasks_use_the_files_that_are_there(cli):
 
 
 def test_a_question_asks_for_what_a_file_holds(cli):
-    folder_of({"sales.csv": "month,income\nMarch,1470\n", "plan.md": FILES["plan.md"]})
+    folder_of(
+        {"sales.csv": "month,income\nMarch,1470\n", "plan.md": FILES["plan.md"], "a.txt": "ok"}
+    )
     flags = ("--sandbox", "box", "--kinds", "question", "--goal", "show file", "--count", 3)
     generate_with(cli, f"{SERVER} files .", *flags)
     tasks = tasks_in()
@@ -137,3 +140,14 @@ def test_a_server_that_writes_outside_its_sandbox_is_stopped_after_one_write(cli
     assert "outside" in cli.refused("generate", command, "--sandbox", "box", "--out", "out")
     after = json.loads(Path("real.json").read_text())
     assert (after["cards"][:-1], after["ties"]) == (BOX["cards"], BOX["ties"])
+
+
+def test_a_missing_file_may_be_found_missing_by_any_look_up(cli):
+    folder_of(FILES)
+    flags = ("--sandbox", "box", "--kinds", "refusal", "--goal", "move", "--count", 1)
+    generate_with(cli, f"{SERVER} files .", *flags)
+    assert tasks_in()[0]["tags"]["refused_for"] == "missing"
+    look = 'await ctx.call("show_file", {"path": "plan.md"})'
+    for work, outcome in (look, "passed"), ("pass", "failed"):
+        agent = write_agent(f"async def agent(ctx):\n {work}\n ctx.give_up('It is not there.')")
+        assert cli.run("out", "--agent", agent).outcomes == [outcome]

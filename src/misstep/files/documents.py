@@ -82,7 +82,7 @@ class _BlockTextRepresenter(SafeRepresenter):
     def represent_lines(self, text: str) -> ScalarNode:
         """Represent text of several lines as a block, which is easier to read and to edit."""
         node: ScalarNode = self.represent_str(text)
-        node.style = "|" if "\n" in text else None
+        node.style = "|" if "\n" in text else '"' if "?" in text else None  # PyYAML needs those
         return node
 
 

@@ -125,6 +125,9 @@ async def _draft_suite(
         forbidden = dict.fromkeys(limits.keys() - prober.limits.keys(), _FORBIDDEN)
         may_write = request.allow_writes or not prober.is_live
         set_aside = await survey_tools(prober, may_write, forbidden)
+        for name, agent in entry.hidden_tools().items():
+            if name in prober.tools:
+                prober.tools[name].reached_through = agent
         suite.instructions = entry.instructions(policy, prober.chooser.fixed_values)
         composer = await _compose_tasks(count, prober, suite, entry, request)
         set_aside |= dict.fromkeys(composer.unrepeatable, UNREPEATABLE)

@@ -13,7 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from misstep.applications.cache import ApplicationCache
-from misstep.applications.catalogue import ToolCatalogue, is_output_tool
+from misstep.applications.catalogue import HANDOFF_NAME, ToolCatalogue, is_output_tool
 from misstep.applications.command_line import from_working_folder
 from misstep.core.credentials import credential_spans
 from misstep.core.errors import InputError
@@ -25,11 +25,12 @@ from misstep.core.world import Response, Tools, World, WorldWrapper, error_respo
 from misstep.episodes.suite import Suite
 from misstep.files.documents import Document
 from misstep.generate.draft import GenerateRequest
-from misstep.generate.tools.names import parse_tool_names
+from misstep.generate.tools.names import parse_tool_names, terms
 from misstep.generate.tools.probing import ToolProber
 from misstep.generate.tools.source import ToolsEntry, relative_path
 from misstep.generate.tools.survey import survey_tools
 from misstep.suites.application_suite import ApplicationSuite
+from misstep.text.words import humanize, slug
 from misstep.worlds.cache import WorldCache
 from misstep.worlds.resources.sqlite import path_in
 
@@ -63,6 +64,15 @@ class ApplicationEntry(ToolsEntry):
 
     def source_suite(self, suite: Suite) -> Suite:
         return suite
+
+    def hidden_tools(self) -> dict[str, str]:
+        """Return the tools behind a hand-off whose description has no word of their names."""
+        catalogue, hidden = self._suite.source.catalogue, {}
+        for tool, entrance in catalogue.entrances.items():
+            described = f"{entrance.name} {catalogue.tools[entrance.name].description}"
+            if set(terms(tool)).isdisjoint(terms(slug(described))):
+                hidden[tool] = humanize(HANDOFF_NAME.sub("", entrance.name).strip("_"))
+        return hidden
 
     def instructions(self, policy: str, fixed: Mapping[str, Json]) -> str:
         """Return the source's own, since an application brings its prompts with it."""

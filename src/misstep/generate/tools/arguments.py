@@ -352,7 +352,8 @@ def unknown_id(key: Json, index: RecordIndex) -> Json:
     records = index.with_id(key)
     if records and records[0].is_path:
         path = PurePosixPath(key if key != "." else "files")
-        return unknown_id(str(path.with_stem(f"{path.stem}-2")), index)
+        stem = f"{path.stem}-2" if path.stem.startswith("minutes") else "minutes"  # no typo of it
+        return unknown_id(str(path.with_stem(stem)), index)
     if not records:
         return key
     if not isinstance(key, str):
@@ -360,7 +361,10 @@ def unknown_id(key: Json, index: RecordIndex) -> Json:
     if number := re.search(r"\d+(?=\D*$)", key):
         larger = str(int(number[0]) + 37).zfill(len(number[0]))
         return unknown_id(key[: number.start()] + larger + key[number.end() :], index)
-    names = (name for name in lexicon()["values"]["name"] if not index.with_id(name))
+    # "Harbor" would be taken as short for "Harbor Bakery".
+    taken = " ".join(str(each.id) for each in index.of_kind(records[0].kind)).casefold()
+    names = (name for name in lexicon()["values"]["name"] if name.casefold() not in taken)
+    names = (name for name in names if not index.with_id(name))
     return next(names, f"{key} 2") if key[:1].isupper() else unknown_id(f"old-{key}", index)
 
 

@@ -24,6 +24,7 @@ from misstep.text.words import slug
 
 MAX_FAILURES = 8  # of one kind of task for one tool, in a row
 MAX_SLOW_FAILURES = 5  # where each write costs a new process, or cannot be undone
+MAX_QUESTION_FAILURES = 20  # which are cheap, and often draw a record that was asked about
 
 _OF_ONE_TOOL = ("question", "roundup", "change", "batch")  # kinds, which can show a tool at fault
 _STOP_WORDS = {"a", "an", "the", "of", "to", "for", "and", "or", "my", "their", "in", "on"}
@@ -114,7 +115,8 @@ class TaskComposer:
     def _has_room(self, choice: TaskChoice) -> bool:
         """Return whether the choice may yet give a task that is new."""
         kind = KINDS[choice.kind]
-        patience = MAX_SLOW_FAILURES if self._is_slow and kind.writes else MAX_FAILURES
+        patience = MAX_SLOW_FAILURES if self._is_slow else MAX_FAILURES
+        patience = MAX_QUESTION_FAILURES if choice.kind == "question" else patience
         return self._made[choice] < kind.per_tool and self._failures[choice] < patience
 
     def _is_possible(self, kind: str, tool: ToolProfile) -> bool:

@@ -102,8 +102,9 @@ def _replacement(file: DataRecord, random: Random) -> tuple[str | None, str | No
     if with_amounts := [line for line in lines if _AMOUNT.search(line, 3)]:
         line = random.choice(with_amounts)
         *_, last = _AMOUNT.finditer(line)
-        larger = int(last[0]) + (100 if last[0].endswith("00") else 1)
-        return line, f"{line[: last.start()]}{larger}{line[last.end() :]}"
+        number = int(last[0])
+        step = 100 if number % 100 == 0 else -1 if 1 < number <= 31 else 1  # there is no 31 June
+        return line, f"{line[: last.start()]}{number + step}{line[last.end() :]}"
     if lines and str(file.id).endswith((".md", ".txt")):
         line = random.choice(lines)
         return line, f"{line} (to be confirmed)"

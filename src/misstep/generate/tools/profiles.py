@@ -133,6 +133,7 @@ class ToolProfile:
     setup: tuple["ToolProfile", ...] = ()  # what must come first, such as a sign-in or a hand-off
     signs_in: str = ""  # the kind of record whose details it takes, if it may be a sign-in
     opening: "ProbeCall | None" = None  # a call that worked, if others may need it to come first
+    reached_through: str = ""  # the agent that has it, if nothing else would lead there
     is_setup: bool = False  # some do, so it is no goal in itself
 
     @property

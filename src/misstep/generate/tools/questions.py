@@ -31,7 +31,7 @@ from misstep.generate.tools.records import (
 from misstep.generate.tools.references import NAME_WORDS, Table, row_of, tables_in
 from misstep.generate.tools.wording import quoted, with_details
 from misstep.text.tokens import SMALL_NUMBERS, has_literal
-from misstep.text.words import field_phrase, is_plural, plural
+from misstep.text.words import field_phrase, is_plural, plural, slug
 
 MAX_LISTED = 8
 
@@ -99,6 +99,7 @@ def questions_on(probe: ProbeCall) -> Iterator[Question]:
 
 def _on_row(row: JsonObject, probe: ProbeCall, names_it: bool) -> Iterator[Question]:
     whose = "the {} of {{it}}" if names_it else "the {}"
+    is_named = (subject := subject_of(probe)) is not None and not is_literal(subject.id)
     others = [
         own_fields(r) for p in probe.tool.samples if isinstance(r := unwrapped(p.result), dict)
     ]
@@ -107,7 +108,8 @@ def _on_row(row: JsonObject, probe: ProbeCall, names_it: bool) -> Iterator[Quest
         is_constant = len(others) > 2 and all(o.get(path, 0) == others[0].get(path) for o in others)
         is_id = last_term(name) in ID_LIKE_WORDS and (len(path) > 1 or len(terms(name)) == 1)
         is_id |= bool(probe.target and probe.user and value == probe.user.id)  # their own
-        if len(path) > 2 or is_constant or is_id or not _is_askable(name, value):
+        is_guessable = last_term(name) in TYPE_WORDS and is_named
+        if len(path) > 2 or is_constant or is_id or is_guessable or not _is_askable(name, value):
             continue
         words = " in the ".join(
             field_phrase(str(k)) for k in [name, *path[:-1]] if k == name or k not in ENVELOPE_KEYS
@@ -217,8 +219,9 @@ def _on_whereabouts(file: DataRecord) -> Iterator[Question]:
     """Yield a question on which file of a folder has a line, if only this one does."""
     assert file.parent
     others = [each for each in descendants(file.parent) if each is not file and each.text]
-    for line in distinct_lines(file.text) if 1 <= len(others) < MAX_LISTED else ():
-        if not any(line in each.text for each in others):
+    own_words = set(terms(slug(file.row["name"])))  # which would give it away
+    for line in distinct_lines(file.text) if 2 <= len(others) < MAX_LISTED else ():
+        if own_words.isdisjoint(terms(slug(line))) and not any(line in o.text for o in others):
             where = "" if file.parent.id == "." else f" in the folder {quoted(file.parent.id)}"
             text = f'Which file{where} has the text "{line}"? Give its name, without any folder.'
             yield Question(text, file.row["name"], "whereabouts", stands_alone=True)
@@ -245,11 +248,7 @@ def _on_lines(text: str, where: str) -> Iterator[Question]:
         ]
         if labelled and text.count(labelled[1]) == 1:
             if _is_askable(labelled[1], value := _as_count(labelled[2])):
-                yield Question(
-                    f'What value does {where} give for "{labelled[1]}"?',
-                    value,
-                    type(value).__name__,
-                )
+                yield Question(f'What value does {where} give for "{labelled[1]}"?', value, "value")
         elif words and len(re.findall(r"\w+", line)) > 2 and not re.search(r"[*`_|]", line):
             text_ = f'Quote in full the line of {where} that has the word "{max(words, key=len)}".'
             yield Question(text_, line.rstrip("."), "line", is_quote=True)

@@ -1,6 +1,7 @@
 """The kinds of task that only read: question and roundup."""
 
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 
 from misstep.core.values import JsonObject, encode, scalars
 from misstep.generate.draft import UnusableTask
@@ -74,6 +75,7 @@ async def _ask(asked: dict[ProbeCall, Question], draft: TaskDraft, prober: ToolP
         raise UnusableTask("its words give the answer away")
     draft.checks = {"says": values} if question.is_literal else {"answer": question.answer}
     draft.facts = {str(each.answer) + each.form for each in asked.values()}
+    draft.facts |= {f"{probe.target.id} {q.form}" for probe, q in asked.items() if probe.target}
     subject = subject_of(first)
     about = subject.kind if subject and "{it}" in question.text else ""
     draft.topic = f"{about} {question.form}"
@@ -81,6 +83,8 @@ async def _ask(asked: dict[ProbeCall, Question], draft: TaskDraft, prober: ToolP
         draft.facts.add(draft.topic)
     elif len(asked) > 1:
         draft.topic = about
+    else:  # files of another type are read in another way
+        draft.topic += PurePosixPath(str(subject.id)).suffix
     if all(any(_answers(seen, p, q) for seen in draft.lookups) for p, q in asked.items()):
         return  # the look-up that finds the record tells that too
     routes = [_route(list(asked), draft)]

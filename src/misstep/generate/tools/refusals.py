@@ -7,6 +7,7 @@ is why it is refused, and not a missing sign-in.
 import re
 from collections.abc import Iterator
 
+from misstep.core.schema import properties
 from misstep.core.values import Json, JsonObject, is_number
 from misstep.generate.draft import UnusableTask
 from misstep.generate.tools.arguments import record_argument, unknown_id
@@ -41,7 +42,10 @@ async def draft_refusal(tool: ToolProfile, prober: ToolProber) -> TaskDraft:
     ways = [refused, *await _lookups_predicting(refused, prober)]
     if any(each.tool.writes for each in draft.lacking(refused)[:-1]):
         ways.append(ways.pop(0))  # the reference should not make a write that others may skip
-    draft.add_routes([_attempt(probe, draft) for probe in ways])
+    routes = [_attempt(probe, draft) for probe in ways]
+    if reason == "missing" and working.target.is_path:  # a search from any folder may show that
+        routes[1:] = [_with_any_arguments(each.samples[0], draft) for each in prober.lookups]
+    draft.add_routes(routes)
     draft.tools.discard(tool.spec.name)  # it never does its job here, so is not covered
     draft.steps.append({"say": escape_placeholders(f"I cannot do that: {refused.error}")})
     draft.checks = {"refuses": True}
@@ -109,6 +113,13 @@ async def _lookups_predicting(refused: ProbeCall, prober: ToolProber) -> list[Pr
         if is_about_it and is_free and tool.has_all_records(records) and not tool.is_setup:
             found.append(await prober.look_up(tool, records, user=refused.user))
     return [probe for probe in found if not probe.response.refusal][:MAX_OTHER_LOOKUPS]
+
+
+def _with_any_arguments(probe: ProbeCall, draft: TaskDraft) -> list[JsonObject]:
+    """Return the steps for a look-up of anything, whether or not it finds it."""
+    *setup, call = map(draft.step, draft.lacking(probe) or [probe])
+    call["compare"] = dict.fromkeys(properties(probe.tool.spec.parameters), "any")
+    return [*setup, {"try": [call], "on_error": [{"say": "That did not work."}]}]
 
 
 def _attempt(probe: ProbeCall, draft: TaskDraft) -> list[JsonObject]:

@@ -93,6 +93,10 @@ class ToolsEntry:
             suite.compare, suite.now = suite.source.suite.compare, suite.source.suite.now
         return suite
 
+    def hidden_tools(self) -> dict[str, str]:
+        """Return the tools that nothing tells an agent how to reach, each with who has it."""
+        return {}
+
     def source_suite(self, suite: Suite) -> Suite | None:
         """Return the suite that the user named, if they named one. `suite` is the loaded one."""
         if isinstance(suite.source, BorrowedSource):

@@ -24,6 +24,9 @@ def command_for(tool: ToolProfile) -> str:
     is_route = rest.startswith("/")  # all that an OpenAPI operation may have: "POST /orders"
     fits = is_command and rest and not is_route and len(sentence) <= MAX_COMMAND_LENGTH
     text = f"{first} {rest}" if fits else humanize(tool.spec.name)
+    text = re.sub(r"(?<=\w) (?:multiple|several|one or more)(?= )", "", text)  # the details say
+    if tool.reached_through:
+        return f'Go through "{tool.reached_through}" to {text[0].lower()}{text[1:]}'
     return text[0].upper() + text[1:]
 
 

@@ -66,6 +66,8 @@ async def draft_clarification(tool: ToolProfile, prober: ToolProber) -> TaskDraf
     record, parameter = probe.target, tool.target
     if not (record and parameter) or len(probe.records) > 1 or parameter.key_field:
         raise UnusableTask("the request has no one record to leave out")
+    if parameter.is_nullable:
+        raise UnusableTask("the call can be made without the record")
     if record.is_person or not await _fits_another(probe, record, prober):
         raise UnusableTask("the request fits only one record")
     await name_records(probe, draft, prober, describe=False)
