@@ -58,12 +58,13 @@ def test_a_question_asks_for_what_a_file_holds(cli):
     folder_of(
         {"sales.csv": "month,income\nMarch,1470\n", "plan.md": FILES["plan.md"], "a.txt": "ok"}
     )
-    flags = ("--sandbox", "box", "--kinds", "question", "--goal", "show file", "--count", 3)
+    flags = ("--sandbox", "box", "--kinds", "question", "--goal", "show file", "--count", 9)
     generate_with(cli, f"{SERVER} files .", *flags)
     tasks = tasks_in()
-    (search,) = (task for task in tasks if "answer" in task["expect"])
-    assert search["prompt"].split('"')[1] in Path("box", search["expect"]["answer"]).read_text()
-    assert {t["prompt"]: t["expect"]["says"] for t in tasks if t is not search} == {
+    searches = {t["expect"]["answer"]: t["prompt"] for t in tasks if "answer" in t["expect"]}
+    assert searches
+    assert all(asked.split('"')[1] in Path("box", f).read_text() for f, asked in searches.items())
+    assert {t["prompt"]: t["expect"]["says"] for t in tasks if "says" in t["expect"]} == {
         'In file "sales.csv", what is "income" where "month" is "March"?': [1470],
         'What value does file "plan.md" give for "Budget"?': [4200],
     }
