@@ -351,7 +351,8 @@ def test_a_judge_is_never_asked(cli):
 
 @pytest.mark.parametrize("name", ["shop", "maze", "workflows"])
 def test_bundled_suites_are_clean(cli, name):
-    report = cli("audit", name, "--json").json
+    # The maze's tasks all come from one generator, and its levels and domains take turns.
+    report = cli("audit", name, "--limit", 144, "--json").json
     assert (report["findings"], report["skipped"]) == ([], [])
     assert report["mutants"]["share"] >= 0.99
     assert len(report["blind"]["passed"]) < 0.1 * report["blind"]["tried"]

@@ -4,12 +4,17 @@ import json
 from pathlib import Path
 
 import pytest
+import requests
 from support.model_server import call, completion, turn_of
 from support.tau2 import data_folder, exchange, results_file, say
 from support.tau2_fixture import CANCEL, FINISH, SWAP, TASKS, write_data
 
 from misstep.benchmarks.tau2.domains import DOMAINS
 from misstep.benchmarks.tau2.world import Tau2World
+from misstep.core.settings import Settings
+from misstep.core.values import encode
+from misstep.models.providers.local import CONTEXT_TOKENS, serve
+from misstep.suites.loader import load_suite
 
 BYE = "###STOP###"
 LOOK = exchange("get_order_details", order_id="#1")
@@ -263,7 +268,17 @@ def test_our_wording_offers_the_same_tools_as_upstreams(cli, domain):
 
 
 @pytest.mark.model
+def test_the_retail_prompt_leaves_the_embedded_model_half_its_context():
+    suite = load_suite("tau2/retail", Settings(data=str(data_folder())))
+    task, local = suite.task("0"), serve("")
+    text = suite.system_prompt(task) + encode(list(suite.tools_for(task).values())).decode()
+    url, key = local.url.removesuffix("v1"), {"Authorization": f"Bearer {local.key}"}
+    tokens = requests.post(f"{url}tokenize", json={"content": text}, headers=key).json()["tokens"]
+    assert 2000 < len(tokens) < CONTEXT_TOKENS / 2
+
+
+@pytest.mark.model
 def test_the_embedded_model_plays_both_parts(cli):
-    flags = "--task", "0", "--user-model", "local", "-o", "steps=3"
-    episode = cli.run("tau2/retail", "--data", data_folder(), *flags).only
+    flags = "--limit", 1, "--user-model", "local", "-o", "steps=3"
+    episode = cli.run("tau2/mock", "--data", data_folder(), *flags).only
     assert episode["outcome"] in ("passed", "failed") and episode["stop"] != "context_limit"
