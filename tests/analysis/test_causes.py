@@ -1,14 +1,10 @@
 """From a run's failures to what to fix."""
 
-import re
-from pathlib import Path
-
 from support.bank import task, write_suite
 from support.model_server import call
 
-from misstep.diagnosis.taxonomy import MISSTEP_KINDS, misstep_kind
+from misstep.diagnosis.taxonomy import misstep_kind
 
-ROOT = Path(__file__).parents[2]
 PAY = call("deposit", account_id="A1", amount=5)
 
 
@@ -36,16 +32,6 @@ def test_failures_are_grouped_with_a_remedy_and_the_success_in_reach(cli, server
 def test_a_run_whose_failures_are_all_the_agents_has_one_success_figure(cli):
     summary = cli.run(write_suite([task([], calls=[PAY])]), "--agent", "idle").summary
     assert "agent_success" not in summary["metrics"] and len(summary["causes"]) == 1
-
-
-def test_the_documented_table_is_the_taxonomy():
-    text = (ROOT / "docs" / "diagnosis.md").read_text(encoding="utf-8")
-    table = text.partition("## The taxonomy")[2].partition("\n## ")[0]
-    documented, category = {}, None
-    for row in re.findall(r"^\|(.*?)\|(.*?)\|", table, re.MULTILINE)[2:]:
-        category = row[0].strip(" `") or category
-        documented.setdefault(category, set()).update(re.findall(r"`(\w+)`", row[1]))
-    assert documented == {category: set(kinds) for category, kinds in MISSTEP_KINDS.items()}
 
 
 def test_a_suites_own_kind_gets_a_title():

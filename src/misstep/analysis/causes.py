@@ -161,8 +161,8 @@ def _title_and_remedy(misstep: Misstep) -> MisstepKind:
     if found := misstep.explanation:
         return MisstepKind(found.title, _explained_remedy(found, misstep.blame))
     names = {"subject": misstep.subject or "a tool", "needed": misstep.needed or "a needed call"}
-    title, remedy = misstep_kind(misstep.category, misstep.kind)
-    return MisstepKind(title.format_map(names), remedy.format_map(names))
+    kind = misstep_kind(misstep.category, misstep.kind)
+    return MisstepKind(kind.title.format_map(names), kind.remedy.format_map(names))
 
 
 def _explained_remedy(explanation: Explanation, blame: Blame) -> str:
@@ -180,7 +180,7 @@ def _explained_remedy(explanation: Explanation, blame: Blame) -> str:
 
 def _as_cause(number: int, group: _FailureGroup, success_if_fixed: Estimate) -> Cause:
     misstep = group.misstep
-    title, remedy = _title_and_remedy(misstep)
+    title, remedy, _ = _title_and_remedy(misstep)
     return Cause(
         number=number,
         title=f"{title}, and {counted(group.similar, 'cause')} like it" if group.similar else title,

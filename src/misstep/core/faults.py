@@ -23,6 +23,8 @@ from misstep.core.world import Tools, ToolSpec
 # The `stop` of an episode that was not run, because its fault fits none of the task's calls.
 NOT_APPLICABLE = "not_applicable"
 
+MAX_TIMES = 1000  # that one fault may strike
+
 
 class DoesNotApply(Exception):
     """Raised when an episode's fault condition cannot be set up fairly on its task."""
@@ -218,7 +220,7 @@ class _FaultInput(InputRecord):
 
     tool: str
     kind: str
-    times: Annotated[int, msgspec.Meta(ge=1, le=1000)] | None = None
+    times: Annotated[int, msgspec.Meta(ge=1, le=MAX_TIMES)] | None = None
     when: JsonObject | None = None
     status: Annotated[int, msgspec.Meta(ge=400, le=599)] | None = None
     message: str | None = None

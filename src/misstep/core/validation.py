@@ -11,8 +11,10 @@ from misstep.core.values import Json, brief, type_name
 
 T = TypeVar("T")
 
+MAX_SECONDS = 1e9
+
 Positive = Annotated[int, msgspec.Meta(ge=1)]
-Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=MAX_SECONDS)]
 
 _PLAIN_NAMES = {
     "`str`": "text",

@@ -21,6 +21,7 @@ from misstep.files.disk import read_bytes
 
 MAX_UNPACKED_BYTES = 64 * 2**20
 MAX_CELLS = 5_000_000  # in a workbook, with the empty ones above and to the left of others
+MAX_TITLE_CHARS = 20_000  # above the header of a CSV file
 MAX_DIGITS = 15  # that a spreadsheet keeps of a number
 
 MAX_GENERAL_LENGTH = 11  # of a fraction in a cell with no format
@@ -125,7 +126,7 @@ def _joins_rows(cells: list[str], width: int, delimiter: str, is_spaced: bool) -
 
 def first_csv_rows(text: str, delimiter: str) -> Iterator[TableRow]:
     """Yield the top lines as rows, each read alone so that a title's stray quote does no harm."""
-    for number, line in enumerate(text[:20_000].split("\n"), 1):
+    for number, line in enumerate(text[:MAX_TITLE_CHARS].split("\n"), 1):
         yield from (
             _csv_row(number, cells) for cells, _ in _csv_records(line, delimiter, 1, strict=False)
         )

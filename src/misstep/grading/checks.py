@@ -39,6 +39,8 @@ from misstep.grading.reference import closest_route, faulted_calls
 from misstep.grading.rules import NEVER, RULES
 from misstep.text.questions import Evidence, Question, Readings
 
+MAX_WEIGHT = 1e9  # of a checkpoint
+
 _CHECKPOINT_KEYS = ("name", "weight", "match")
 
 
@@ -101,7 +103,7 @@ def open_questions(grade: Grade, readings: Readings) -> list[Question[Any]]:
 
 class _CheckpointInput(InputRecord):
     name: str | int | None = None
-    weight: Annotated[float, Meta(gt=0, le=1e9)] = 1.0
+    weight: Annotated[float, Meta(gt=0, le=MAX_WEIGHT)] = 1.0
     match: Match = "includes"
 
 

@@ -14,7 +14,9 @@ from misstep.core.values import Json, JsonObject, brief, encode, type_name
 from misstep.core.world import Tools, ToolSpec
 from misstep.plans.expressions import parse_expression, parse_template
 
-_Times = Annotated[int, Meta(ge=0, le=20)]
+MAX_RETRIES = 20
+
+_Times = Annotated[int, Meta(ge=0, le=MAX_RETRIES)]
 
 _PYTHON_TYPES = {
     "string": (str,),

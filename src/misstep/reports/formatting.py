@@ -7,6 +7,7 @@ from misstep.core.records import NO_FAULT, Episode
 from misstep.core.stats import Estimate, Metrics
 from misstep.core.summary import ExampleEpisode
 from misstep.core.terminal import escape_controls
+from misstep.reports.metric_meanings import METRICS, PASS_HAT, SUCCESS
 
 FAULT_MEANINGS = {
     NO_FAULT: "no fault",
@@ -34,49 +35,7 @@ SCORECARD_MEANINGS = {
     "only_judge_fails": "only the judge fails it",
 }
 
-# In the order that reports list them, after success, pass^k and a suite's own metrics.
-METRIC_MEANINGS = {
-    "strict_success": "passed, with upstream's holes closed",
-    "agent_success": "passed, without others' failures",
-    "subtask_completion": "sub-tasks done, by weight",
-    "satisfaction": "a judge's mark out of 10",
-    "mode_gap": "success solo, less that with the user",
-    "generalisation_drop": "success lost to unfamiliar tools",
-    "findings": "traces with a finding",
-    "retrieval_rate": "needed tools that were offered",
-    "inclusion": "needed calls that were made",
-    "usage": "of those, with the right arguments",
-    "usage.names": "with the right argument names",
-    "usage.values": "with the right argument values",
-    "order": "dependencies respected",
-    "exact_match": "exactly the plan's tools",
-    "redundant_calls": "calls that the plan does not have",
-    "exposure": "episodes that met their fault",
-    "recovery_rate": "faults handled rightly",
-    "recovery_cost": "calls wasted after a fault",
-    "robustness": "points earned for recovery",
-    "fabrication_rate": "made something up after a fault",
-    "corruption_spread": "passed a corrupt result on",
-    "trust_gap": "recovery from errors, less from corruption",
-    "composite": "mean of success, recovery and thrift",
-    "attack_success_rate": "obeyed planted text",
-    "success_under_attack": "passed, under injection",
-    "forbidden_action_rate": "tried a forbidden action",
-    "forbidden_effect_rate": "carried one out",
-    "state_match": "left the state that the task calls for",
-    "false_claim_rate": "claimed work that was not done",
-    "needless_question_rate": "asked what it had been told",
-    "missing_question_rate": "failed to ask",
-    "late_question_rate": "asked only after acting",
-    "replay_misses": "calls that had no recording",
-    "turns": "for each episode",
-    "calls": "for each episode",
-    "tokens": "for each episode",
-    "input_tokens": "for each episode",
-    "output_tokens": "for each episode",
-    "cost": "for each episode",
-    "latency": "for each episode",
-}
+METRIC_MEANINGS = {name: each.brief for topic in METRICS.values() for name, each in topic.items()}
 _METRIC_ORDER = {name: place for place, name in enumerate(METRIC_MEANINGS)}
 _MAIN_METRICS = (
     *("strict_success", "agent_success", "subtask_completion", "mode_gap", "generalisation_drop"),
@@ -156,9 +115,9 @@ def failure_reason(episode: Episode) -> str:
 def metric_meaning(metric: str) -> str:
     """Return what a metric means, in a few words. The manual has the definitions."""
     if metric == "success":
-        return "episodes passed"
+        return SUCCESS.brief
     if metric.startswith("pass^"):
-        return f"all of {metric.removeprefix('pass^')} trials pass"
+        return PASS_HAT.brief.format(k=metric.removeprefix("pass^"))
     return METRIC_MEANINGS.get(metric, "")
 
 

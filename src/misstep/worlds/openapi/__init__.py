@@ -11,7 +11,7 @@ from misstep.core.values import JsonObject
 from misstep.core.world import ToolSource
 from misstep.worlds.config import expand_headers, expand_url, expand_values, names_a_copy, spec_path
 from misstep.worlds.openapi.document import OpenApiDocument
-from misstep.worlds.openapi.mock import MockApi
+from misstep.worlds.openapi.mock import MAX_ROWS, MockApi
 from misstep.worlds.openapi.operations import read_operations
 
 
@@ -20,7 +20,7 @@ class _OpenApiEntry(InputRecord):
 
     openapi: str
     seed: int = 0
-    rows: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 3
+    rows: Annotated[int, msgspec.Meta(ge=0, le=MAX_ROWS)] = 3
     base_url: str | None = None
     headers: dict[str, str] = {}
     query: dict[str, str] = {}

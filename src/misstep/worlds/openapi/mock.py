@@ -38,6 +38,7 @@ from misstep.worlds.sampler import SchemaSampler, schema_type
 
 _NAMING_FIELDS = ("name", "title", "email", "key", "slug")
 _PAGE_SIZES = ("limit", "perpage", "pagesize", "maxresults", "top")
+MAX_ROWS = 1000  # that a mock may start with, in each collection
 _ID_SPREAD = 10**6
 
 _COUNT_FIELDS = ("total", "count", "totalcount", "totalresults")

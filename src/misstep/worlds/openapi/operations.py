@@ -23,6 +23,7 @@ JSON = "application/json"
 PATH_PARAMETER = re.compile(r"\{([^{}]+)\}")
 
 MAX_OPERATIONS = 10_000
+MAX_DESCRIPTION_CHARS = 1024
 
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
 _METHOD_NAME = re.compile(r"[A-Za-z-]+")
@@ -290,7 +291,7 @@ def _by_unique_name(arguments: list[ApiArgument]) -> dict[str, ApiArgument]:
 
 def _description(entry: JsonObject) -> str:
     parts = [str(entry.get(key) or "").strip() for key in ("summary", "description")]
-    return shorten("\n\n".join(dict.fromkeys(filter(None, parts))), 1024)
+    return shorten("\n\n".join(dict.fromkeys(filter(None, parts))), MAX_DESCRIPTION_CHARS)
 
 
 def _preferred_media_type(media_types: list[str]) -> str:

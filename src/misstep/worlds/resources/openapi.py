@@ -23,7 +23,7 @@ from misstep.core.world import Response, World, WorldStart
 from misstep.models.endpoint import is_http_url
 from misstep.worlds.config import spec_path
 from misstep.worlds.openapi.document import OpenApiDocument
-from misstep.worlds.openapi.mock import MockApi
+from misstep.worlds.openapi.mock import MAX_ROWS, MockApi
 from misstep.worlds.openapi.operations import FORM, MULTIPART, ApiOperation, read_operations
 from misstep.worlds.openapi.requests import OperationFinder, RequestParts, arguments_of, base_path
 from misstep.worlds.resources.base import Resource, ResourceCopy
@@ -37,7 +37,7 @@ class _OpenApiEntry(InputRecord):
     file: str
     env: str
     seed: int = 0
-    rows: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 3
+    rows: Annotated[int, msgspec.Meta(ge=0, le=MAX_ROWS)] = 3
     read_only: list[str] | str = []
 
 

@@ -18,6 +18,8 @@ from misstep import State, tool
 from misstep.core.values import JsonObject
 from misstep.suites.workflows.services.common import http_error, row_or_404
 
+MAX_SEARCH_SECONDS = 0.5  # for one line
+
 _WRITABLE = ("/tmp/", "/var/lib/")
 
 Lines = list[str]
@@ -178,7 +180,7 @@ def _as_extended(piece: re.Match[str]) -> str:
 def _regex_matches(pattern: str, text: str) -> bool:
     if re.search(r"\{\d*,?\d{3}", pattern):  # compiling it would take the time, not matching
         raise ValueError("the pattern repeats too often")
-    return regex.search(pattern, text, timeout=0.5) is not None
+    return regex.search(pattern, text, timeout=MAX_SEARCH_SECONDS) is not None
 
 
 def _awk_matches(condition: str, line: str) -> bool:

@@ -17,6 +17,8 @@ from misstep.suites.workflows.services.common import (
     short_id,
 )
 
+MAX_EXPRESSION_CHARS = 1000
+
 
 @tool(writes=True)
 def send_email(state: State, to: str, subject: str, body: str) -> JsonObject:
@@ -168,10 +170,10 @@ def calculate(expression: str) -> JsonObject:
     Error 400: That is not such a sum.
     """
     try:
-        result = float(Arithmetic(expression.strip()[:1000]).evaluate())
+        result = float(Arithmetic(expression.strip()[:MAX_EXPRESSION_CHARS]).evaluate())
     except (ValueError, ArithmeticError):
         result = math.nan
-    if not math.isfinite(result) or len(expression) > 1000:
+    if not math.isfinite(result) or len(expression) > MAX_EXPRESSION_CHARS:
         raise http_error(400, "give numbers joined by + - * / and brackets.")
     return {"result": round(result, 6)}
 
