@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 SLIPCOVER := -m slipcover --branch --source src/misstep --json --out .coverage.json
 
-.PHONY: run test lint bench lock
+.PHONY: run test lint docs bench lock
 
 run: $(VENV)/.for-run  ## The embedded model on the shop suite; pass more with ARGS="…"
 	$(BIN)/misstep run $(ARGS)
@@ -19,6 +19,9 @@ lint: $(VENV)/.for-tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.for-tests  ## The reference pages that are generated from the code
+	$(BIN)/python docs/generate_reference.py
 
 bench: $(VENV)/.for-tests .venv-peer/.ready  ## Speed, as ratios to peers in the same run
 	$(BIN)/python benchmarks/overhead.py --peer-python .venv-peer/bin/python
