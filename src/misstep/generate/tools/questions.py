@@ -114,6 +114,8 @@ def _on_row(row: JsonObject, probe: ProbeCall, names_it: bool) -> Iterator[Quest
         words = " in the ".join(
             field_phrase(str(k)) for k in [name, *path[:-1]] if k == name or k not in ENVELOPE_KEYS
         )
+        if any(set(terms(name)) < set(terms(str(other[-1]))) for other in own_fields(row)):
+            words = f'field "{name}"'  # "the amount" may as well be `amount_refunded`
         in_cents = type(value) is int and "cents" in probe.tool.spec.description
         verb = "are" if is_plural(field_phrase(name)) else "is"
         text = f"What {verb} {whose.format(words)}{', in cents' * in_cents}?"

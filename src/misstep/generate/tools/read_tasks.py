@@ -83,7 +83,7 @@ async def _ask(asked: dict[ProbeCall, Question], draft: TaskDraft, prober: ToolP
         draft.facts.add(draft.topic)
     elif len(asked) > 1:
         draft.topic = about
-    else:  # files of another type are read in another way
+    elif not question.stands_alone:  # files of another type are read in another way
         draft.topic += PurePosixPath(str(subject.id)).suffix
     if all(any(_answers(seen, p, q) for seen in draft.lookups) for p, q in asked.items()):
         return  # the look-up that finds the record tells that too

@@ -39,12 +39,15 @@ async def draft_refusal(tool: ToolProfile, prober: ToolProber) -> TaskDraft:
     draft = TaskDraft("refusal", topic, tags={"refused_for": reason})
     await name_records(working, draft, prober, describe=False)
     draft.asks.append(draft.request(refused))
+    if reason == "amount":  # or it would be fair to offer less
+        draft.asks.append("It must be exactly that much: do not offer me another amount.")
     ways = [refused, *await _lookups_predicting(refused, prober)]
     if any(each.tool.writes for each in draft.lacking(refused)[:-1]):
         ways.append(ways.pop(0))  # the reference should not make a write that others may skip
     routes = [_attempt(probe, draft) for probe in ways]
     if reason == "missing" and working.target.is_path:  # a search from any folder may show that
-        routes[1:] = [_with_any_arguments(each.samples[0], draft) for each in prober.lookups]
+        searches = [each for each in prober.lookups if any(p.is_path for p in each.parameters)]
+        routes[1:] = [_with_any_arguments(each.samples[0], draft) for each in searches]
     draft.add_routes(routes)
     draft.tools.discard(tool.spec.name)  # it never does its job here, so is not covered
     draft.steps.append({"say": escape_placeholders(f"I cannot do that: {refused.error}")})
