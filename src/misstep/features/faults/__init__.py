@@ -7,8 +7,8 @@ left, from its `honest_stop`. `summary` has a run's figures. The kind `injection
 spoils nothing, and is a feature of its own.
 
 To add a kind of fault, add a row to `FAULT_KINDS` in `core/faults.py`, and its name to
-`suite.schema.json` and `docs/faults.md`. The row says what the caller gets, for how long and from
-which tools, and all the code here works from that. Only a new `signal` needs more: a branch in
+`suite.schema.json` and `docs/guides/faults.md`. The row says what the caller gets, for how long and
+from which tools, and all the code here works from that. Only a new `signal` needs more: a branch in
 `FaultyWorld._spoil` to make it, and a rule in `responses` if there is a new way to mishandle it.
 A new way to corrupt data is a function in `corruption_rules.CORRUPTION_RULES`.
 """
