@@ -154,7 +154,8 @@ def _with_default(uses: Sequence[Flag]) -> str:
 
 def options_page() -> str:
     """Return the page of `-o` options: the engine's, each suite's and each download's."""
-    sections = {"Every suite": OPTION_GROUPS, "Suite files": (SuiteFileOptions,)}
+    sections = {"Every suite": OPTION_GROUPS}
+    sections["Suite files"] = (SuiteFileOptions,)
     for name in SUITES.built_in:
         sections[f"`{name}`"] = (SUITES.require(name, "suite").options,)
     for name in DOWNLOADS.built_in:

@@ -1,7 +1,7 @@
 """The types for writing a plug-in: a check, a model provider, an agent or a trace reader.
 
-These names, and the members that `docs/plugins.md` lists for each, stay as they are in later
-releases. Everything else under `misstep.` is internal, apart from `misstep.__all__`.
+These names, and the members that `docs/reference/plugins.md` lists for each, stay as they are in
+later releases. Everything else under `misstep.` is internal, apart from `misstep.__all__`.
 """
 
 from misstep.agents.base import AgentProvider, EpisodeHandle

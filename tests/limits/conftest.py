@@ -1,4 +1,4 @@
-"""Each limit in docs/limits.md is tried here, from the far side, under a cap."""
+"""Each limit in docs/reference/limits.md is tried here, from the far side, under a cap."""
 
 import faulthandler
 import resource

@@ -14,7 +14,7 @@ from misstep.core.settings import USER_SETTINGS
 from misstep.features import OPTION_GROUPS
 from misstep.suites.suite_file import SuiteFileOptions
 
-PLUGIN_PAGE = Path(__file__).parents[2] / "docs" / "plugins.md"
+PLUGIN_PAGE = Path(__file__).parents[2] / "docs" / "reference" / "plugins.md"
 
 
 def keywords(name, function):
