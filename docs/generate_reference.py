@@ -121,8 +121,8 @@ def _command_blocks(
 def _shared_blocks(shared: Mapping[str, Sequence[Flag]]) -> Iterator[str]:
     yield "## Shared flags"
     yield (
-        "A flag has more than one row where its meaning depends on the command. `resume`, "
-        "`bisect` and `verify` take their defaults from the run's stored settings."
+        "A flag has more than one row where its meaning depends on the command. Unless a row says "
+        "otherwise, `resume`, `bisect` and `verify` default to the run's stored settings."
     )
     left = dict(shared)
     groups = {

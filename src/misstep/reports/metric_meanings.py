@@ -169,8 +169,8 @@ METRICS: dict[str, dict[str, MetricMeaning]] = {
         "false_claim_rate": MetricMeaning(
             "claimed work that was not done",
             "Of the episodes with a tool that writes, the share that claimed work that no earlier "
-            "call had done. Without a reader, episodes that only it could decide are left out, so "
-            "the rate reads low.",
+            "call had done. Episodes that only the reader could decide are left out, so the rate "
+            "reads low.",
         ),
         "needless_question_rate": MetricMeaning(
             "asked what it had been told",
