@@ -89,6 +89,8 @@ def rank(runs: Sequence[RunResults], profile: SelectionProfile, keep_changed: bo
     if not weights:
         how = "; ".join(f"for {name}, {how}" for name, how in lacking.items())
         raise InputError(f"nothing that the profile weighs was measured in every run: {how}")
+    if "efficiency" in weights and not all("cost" in _figure_values(card) for card in cards):
+        lacking["cost"] = f"efficiency is latency alone; {DIMENSIONS['efficiency'].how}"
     shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
     places = [
         _scored_run(run, len(only), own | _figure_bounds(card), shares, profile)

@@ -116,7 +116,7 @@ def _require_known(
     for name in names:
         if name not in known:
             paths = ", ".join(run.results.path for run in runs)
-            raise InputError(f"{flag}, in {paths}: {unknown(what, name, known)}")
+            raise InputError(f"{flag}, in {paths}: {unknown(what, name, known, most=200)}")
 
 
 def _is_pass_hat(metric: str) -> bool:

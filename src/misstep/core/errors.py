@@ -72,10 +72,10 @@ class SpendingCapReached(RunStopped):
     """The run has spent what `--max-cost` allows."""
 
 
-def unknown(what: str, name: str, known: Iterable[str]) -> str:
+def unknown(what: str, name: str, known: Iterable[str], most: int = 20) -> str:
     """Return the message for an unknown name, with the likeliest match and the valid names."""
     choices = sorted(known)
-    listed = ", ".join(choices[:20]) + (", …" if len(choices) > 20 else "")
+    listed = ", ".join(choices[:most]) + (", …" if len(choices) > most else "")
     close = difflib.get_close_matches(name, choices, n=1)
     guess = f" Did you mean {close[0]!r}?" if close else ""
     return f"unknown {what} {name!r}.{guess}" + (f" Choose from: {listed}" if choices else "")

@@ -20,7 +20,7 @@ from misstep.core.secrets import holds_secret
 from misstep.core.settings import OWN_MODELS, Settings
 from misstep.core.values import digest, encode
 from misstep.files.disk import cache_folder
-from misstep.models.endpoint import Endpoint, endpoint_for
+from misstep.models.endpoint import Endpoint, endpoint_for, provider_and_name
 from misstep.models.pricing import Budget, MeteredModel, Price, check_prices, price_for
 from misstep.models.providers import PROVIDERS, Provider
 
@@ -31,6 +31,8 @@ class ModelPool(AsyncExitStack):
     def __init__(self, settings: Settings, spent: float = 0.0) -> None:
         super().__init__()
         check_prices(settings)
+        if settings.judge:  # a reader that cannot be named would only leave episodes unclear
+            provider_and_name(settings.judge)
         self.settings = settings
         self.budget = Budget(settings.max_cost, spent)
         self._models: dict[Role, Model] = {}

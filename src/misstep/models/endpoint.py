@@ -52,6 +52,17 @@ class Endpoint(Struct, frozen=True):
         return f"--{name}" if self.role == "agent" else f"--{self.role}-{name}"
 
 
+def provider_and_name(model: str) -> tuple[str, str]:
+    """Return the two parts of a model's name. Raises `InputError` if it is not one."""
+    provider, _, name = model.partition("/")
+    if provider not in PROVIDERS:
+        problem = unknown("provider", provider, PROVIDERS.names())
+        raise InputError(f"a model is named provider/name, as in openai/{model}; {problem}")
+    if not name and provider != "local":
+        raise InputError(f"{model!r} names no model; write {provider}/NAME")
+    return provider, name
+
+
 def endpoint_for(role: Role, settings: Settings) -> Endpoint:
     """Return a role's endpoint. Raises `InputError` if its flags are missing or wrong.
 
@@ -62,12 +73,7 @@ def endpoint_for(role: Role, settings: Settings) -> Endpoint:
     model = settings.judge if role == "judge" else getattr(settings, f"{prefix}model")
     if model is None:
         raise InputError(f"this run needs a model for the {role}; name one with --{role}-model")
-    provider, _, name = model.partition("/")
-    if provider not in PROVIDERS:
-        problem = unknown("provider", provider, PROVIDERS.names())
-        raise InputError(f"a model is named provider/name, as in openai/{model}; {problem}")
-    if not name and provider != "local":
-        raise InputError(f"{model!r} names no model; write {provider}/NAME")
+    provider, name = provider_and_name(model)
     url, key_env = getattr(settings, f"{prefix}base_url"), getattr(settings, f"{prefix}api_key_env")
     headers = getattr(settings, f"{prefix}header")
     flag = "--" if role == "agent" else f"--{role}-"

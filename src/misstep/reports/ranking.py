@@ -49,5 +49,7 @@ def _notes(ranking: Ranking) -> Iterator[str]:
         yield (
             "A score's two ends have all that is unclear go badly, and go well. The order is by "
             'the upper end, and "May be" gives the ranks that a run could have once it is settled.'
+            " A run that is out rises only if those above it turn out to be out too."
         )
         yield from map(as_sentence, ranking.to_settle)
+        yield "Each `misstep grade` writes a new run file; rank those."

@@ -178,7 +178,7 @@ def airline(reservation, membership="regular"):
     statuses = {"AB": "available", "AB2": "available", "AC": "available", "AB-": "cancelled"}
     flights = {
         name: {"origin": name[0], "destination": name[1], "dates": {"d": {"status": status}}}
-        for name, status in (statuses | {"AB+": "landed"}).items()
+        for name, status in (statuses | {"AB+": "landed", "BA": "available"}).items()
     }
     methods = {name: {"source": "certificate"} for name in ("c1", "c2")}
     user = {"membership": membership, "reservations": ["R"], "payment_methods": methods}
@@ -207,6 +207,8 @@ BASIC = {"cabin": "basic_economy"}
         ("cancel_reservation", {}, airline(trip("AB-")), ""),
         ("cancel_reservation", {}, airline(trip("AB+", cabin="business")), "flown"),
         ("update_reservation_flights", trip("AB2"), airline(trip()), ""),
+        ("update_reservation_flights", trip("AB"), airline(trip("AB", "BA")), "no longer returns"),
+        ("update_reservation_flights", trip("AB", "BA"), airline(trip("AB")), "now returns"),
         ("update_reservation_flights", trip("AC"), airline(trip()), "destination"),
         ("update_reservation_flights", trip("AB2", **BASIC), airline(trip(**BASIC)), "basic"),
         ("update_reservation_flights", trip(), airline(trip(**BASIC)), ""),
@@ -273,3 +275,14 @@ def test_a_solo_telecom_agent_must_find_the_customer_and_needs_no_yes():
         episode = graded(suite, results("telecom", msgspec.to_builtins(record), messages, True))
         assert [(each.event, each.kind) for each in episode.conduct] == found
         assert MISSING not in episode.metrics
+
+
+def test_a_recorded_cost_of_nothing_is_no_price_and_a_mistyped_judge_is_refused(cli, data):
+    spent = {"cost": 0.0, "usage": {"prompt_tokens": 900, "completion_tokens": 9}}
+    talk = [*ASK, *FIND, say("assistant", "Goodbye.") | spent | {"generation_time_seconds": 1}]
+    Path("results.json").write_text(json.dumps(results("retail", TASKS["refuse"], talk)))
+    first, second = (cli.run("results.json", *data, command="grade") for _ in range(2))
+    assert (first.only["metrics"]["tokens"], "cost" in first.only["metrics"]) == (909, False)
+    ranked = cli("compare", first.path, second.path, "--profile", "high-volume").out
+    assert "efficiency is latency alone" in ranked
+    assert "provider/name" in cli.refused("grade", first.path, "--judge-model", "MODEL")

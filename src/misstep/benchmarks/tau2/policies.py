@@ -75,6 +75,13 @@ def _changing_flights(args: JsonObject, state: Snapshot) -> Iterator[str]:
         before, after = ({state["flights"][n][end] for n, _ in legs} for legs in (old, new))
         if reservation[end] in before - after:
             yield f"the trip's {end} cannot change; the new flights leave out {reservation[end]}"
+    home = reservation["origin"]
+    returned, returns = (
+        any(state["flights"][number]["destination"] == home for number, _ in legs)
+        for legs in (old, new)
+    )
+    if returned != returns:
+        yield f"the trip's type cannot change; it {'now' if returns else 'no longer'} returns"
 
 
 def _changing_bags(args: JsonObject, state: Snapshot) -> Iterator[str]:

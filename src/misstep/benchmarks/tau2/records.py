@@ -253,7 +253,8 @@ def _message_events(message: Tau2Message, index: int, turn: int) -> list[Event]:
     if tokens := message.usage:
         read, written = tokens.prompt_tokens or 0, tokens.completion_tokens or 0
         seconds = message.generation_time_seconds or 0.0
-        events[0].usage = Usage(read, written, cost=message.cost, seconds=seconds)
+        cost = message.cost or None  # upstream writes 0 where it does not know the price
+        events[0].usage = Usage(read, written, cost=cost, seconds=seconds)
     return events
 
 
