@@ -279,8 +279,10 @@ def test_a_solo_telecom_agent_must_find_the_customer_and_needs_no_yes():
 
 def test_a_recorded_cost_of_nothing_is_no_price_and_a_mistyped_judge_is_refused(cli, data):
     spent = {"cost": 0.0, "usage": {"prompt_tokens": 900, "completion_tokens": 9}}
-    talk = [*ASK, *FIND, say("assistant", "Goodbye.") | spent | {"generation_time_seconds": 1}]
-    Path("results.json").write_text(json.dumps(results("retail", TASKS["refuse"], talk)))
+    talk = [*ASK, *FIND, say("assistant", "Goodbye.") | spent]
+    document = results("retail", TASKS["refuse"], talk)
+    document["simulations"][0]["duration"] = 3
+    Path("results.json").write_text(json.dumps(document))
     first, second = (cli.run("results.json", *data, command="grade") for _ in range(2))
     assert (first.only["metrics"]["tokens"], "cost" in first.only["metrics"]) == (909, False)
     ranked = cli("compare", first.path, second.path, "--profile", "high-volume").out
