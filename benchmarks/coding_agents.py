@@ -1,4 +1,4 @@
-"""Claude Code and Codex CLI on a shop task, by the command lines of docs/coding-agents.md.
+"""Claude Code and Codex CLI on a shop task, by the command lines of docs/reference/agents.md.
 
 The programs come from PATH. The model is a scripted stand-in for each vendor, and everything runs
 in a network namespace that has only loopback. It needs Linux, `unshare` and `ip`.
@@ -37,7 +37,7 @@ def leave_the_network() -> None:
 
 
 def documented_arguments(example: str, model: str) -> list[str]:
-    page = (ROOT / "docs" / "coding-agents.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "reference" / "agents.md").read_text(encoding="utf-8")
     (line,) = re.findall(rf"^misstep (.*{re.escape(example)}.*)$", page, re.MULTILINE)
     return [model if word.endswith("/NAME") else word for word in shlex.split(line)]
 

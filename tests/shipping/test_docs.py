@@ -151,10 +151,19 @@ def test_the_environment_example():
     assert names["step"].reward == 1
 
 
-def test_the_examples_of_a_tool_and_an_agent(cli):
-    tool, agent, *_ = blocks("tools.md", "python")
+def test_the_guide_to_own_tools(cli):
+    page = "guides/own-tools.md"
+    (tool, agent), (init, *steps) = blocks(page, "python"), commands(page)
     Path("agent.py").write_text(agent)
-    state = {"orders": {"A17": {"status": "lost", "total": 40}}}
-    expect = {"state": {"orders.A17.status": "refunded"}, "says": [40]}
-    suite = write_suite([task([], **expect)], tools=tool, state=state)
-    assert cli.run(suite, "--agent", "python:agent.py:my_agent").outcomes == ["passed"]
+    cli(*init)
+    printed = "".join(cli(*words).out for words in steps)
+    for line in "".join(blocks(page, "text")).splitlines():
+        assert "".join(line.split()) in "".join(printed.split())
+
+    rename = {"tool": "rename_ticket", "args": {"ticket_id": "T1", "title": "VPN"}}
+    suite = write_suite(
+        [task([], calls=[rename], state={"tickets.T1.title": "VPN"})],
+        tools=Path("evals/tools.py").read_text() + tool,
+        state={"tickets": {"T1": {"title": "?"}}},
+    )
+    assert cli.run(suite, "--agent", "reference").outcomes == ["passed"]
