@@ -33,7 +33,7 @@ from misstep.text.words import name_parts
 # Each takes a pass over the episode, and only the first misstep is sought.
 MAX_CANDIDATES = 50
 
-SIMILAR = 0.2  # docs/large-tool-sets.md says how often tools reach these
+SIMILAR = 0.2  # docs/measurements.md says how often tools reach these
 RELATED = 0.1
 
 _CHOICE_KINDS = ("wrong_tool", "extra_call", "unknown_tool")

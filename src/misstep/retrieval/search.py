@@ -28,7 +28,7 @@ NAME_WEIGHT = 5  # how often a tool's name is repeated in its text
 
 DocumentScores = list[float]  # one for each document
 
-# For ranking step by step. docs/large-tool-sets.md says what these were tuned on.
+# For ranking step by step. docs/measurements.md says what these were tuned on.
 CONTEXT_WEIGHT = 0.35  # the whole request's say in each step's scores
 VOTERS = 15  # the documents that vote for their group
 VOTER_CONTEXT_WEIGHT = 0.6

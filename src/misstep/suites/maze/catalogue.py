@@ -1,6 +1,17 @@
 """The maze's topics and their tools, read from `domains/`.
 
-`docs/benchmarks/maze.md` describes the format.
+Each file there holds topics, and a topic has these keys:
+
+- `openings`: the ways to begin a request, with `{value}` for a value.
+- `values`: each value's type, in the forms that `value_types` lists.
+- `steps`: each value, with the routes that give it. A route is one or two lines such as
+  `match_purchase_order(invoice_no) -> purchase_order: DESCRIPTION`; the last needs no arrow.
+- `actions`: the steps that write, by their receipts, with the ways to ask for them.
+- `questions`: the figures that a user may ask for, likewise.
+
+A tool that gives a receipt is an action. One that computes by a formula, or prepares an action,
+is a processor. The rest are sources. Actions that take the same values are look-alikes, and no
+task wants two of them.
 """
 
 import re
