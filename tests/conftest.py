@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from support.browser import browser  # noqa: F401 (a fixture)
 from support.claims import claims_reader
 from support.cli import Cli
 from support.model_server import ModelServer
