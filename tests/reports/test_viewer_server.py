@@ -99,7 +99,7 @@ def test_runs_of_one_name_are_told_apart(run):
     Path("old", run.path).write_bytes(Path(run.path).read_bytes())
     with viewing(run.path, f"old/{run.path}", run.path) as url:
         names = [each["name"] for each in document(url, "catalogue")["runs"]]
-    assert names == [run.path, f"old/{run.path}"]
+    assert names == [f"{Path.cwd().name}/{run.path}", f"old/{run.path}"]
 
 
 def test_marks_outlive_a_torn_line_and_keep_to_their_run(run):

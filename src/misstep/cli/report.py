@@ -175,7 +175,8 @@ def view(
     """Browse runs in a browser. A run that is still going is followed as it grows.
 
     Args:
-        runs: The run files. Default: the 20 newest under runs/.
+        runs: The run files, the base first. Default: the 20 newest under runs/, each compared with
+            the one before it.
         port: The port, on 127.0.0.1. Default: the same one each time, if it is free.
         browser: Open the page in your browser.
     """
@@ -183,7 +184,7 @@ def view(
     from misstep.reports.html.server import Viewer
 
     named = named_runs(runs or _recent_runs(Path("runs")))
-    with Viewer(named, port) as viewer, suppress(KeyboardInterrupt):
+    with Viewer(named, port, by_age=not runs) as viewer, suppress(KeyboardInterrupt):
         print(f"Showing {counted(len(named), 'run')} at {viewer.url} (Ctrl-C stops)", flush=True)
         threading.Thread(target=viewer.read_ahead, daemon=True).start()
         if browser and _has_screen():
@@ -192,10 +193,17 @@ def view(
 
 
 def _recent_runs(folder: Path) -> list[Path]:
+    """Return the newest runs, in the order of their starts, the latest first."""
     found = [path for path in folder.glob("*.db") if is_run_file(path)]
     if not found:
         raise InputError(f"there is no run under {folder}/; name one: misstep view RUN")
-    return sorted(found, key=lambda path: -path.stat().st_mtime)[:MAX_RECENT_RUNS]
+    recent = sorted(found, key=lambda path: -path.stat().st_mtime)[:MAX_RECENT_RUNS]
+    return sorted(recent, key=_created, reverse=True)
+
+
+def _created(path: Path) -> str:
+    with closing(RunFile(path)) as run:
+        return run.header.created
 
 
 def _has_screen() -> bool:

@@ -18,6 +18,7 @@ from misstep.core.values import encode
 from misstep.files.disk import append_lines
 
 EpisodeAddress = tuple[str, str, int]  # task, fault condition, trial
+MarkPart = Literal["mark", "note"]
 
 
 class Mark(msgspec.Struct, kw_only=True):
@@ -37,6 +38,11 @@ class Mark(msgspec.Struct, kw_only=True):
     def __post_init__(self) -> None:
         if self.mark and (self.subject == "check") != (self.mark in ("passed", "failed")):
             raise ValueError("a check is marked passed or failed, and all else right or wrong")
+
+    @property
+    def target(self) -> tuple[str, str, int, str, str]:
+        """What it is a mark on, within its run."""
+        return self.task, self.faults, self.trial, self.subject, self.check
 
 
 def marks_path(run: Path) -> Path:
@@ -67,6 +73,20 @@ def add_marks(run: Path, marks: Iterable[Mark]) -> None:
         append_lines(marks_path(run), b"".join(encode(mark) + b"\n" for mark in marks))
     except OSError as error:
         raise InputError(f"cannot write {marks_path(run)}: {error.strerror}") from None
+
+
+def change_mark(run: Path, mark: Mark, part: MarkPart) -> None:
+    """Add a mark that changes only its verdict or its note.
+
+    The other part stays as it was last saved, which may be by a page that this one has not seen.
+    """
+    earlier = [each for each in read_marks(run, mark.run_id) if each.target == mark.target]
+    if earlier:
+        if getattr(earlier[-1], part) == getattr(mark, part):
+            return
+        kept = "note" if part == "mark" else "mark"
+        mark = msgspec.structs.replace(mark, **{kept: getattr(earlier[-1], kept)})
+    add_marks(run, [mark])
 
 
 def standing_check_marks(marks: Iterable[Mark]) -> dict[EpisodeAddress, dict[str, Mark]]:

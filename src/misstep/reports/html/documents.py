@@ -1,6 +1,7 @@
 """The JSON documents that the viewer's page reads, the same whether served or offline."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import groupby
@@ -11,25 +12,28 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from misstep.agents import agent_traits
-from misstep.analysis.comparison import SET_ASIDE_REASONS, compare
+from misstep.analysis.comparison import SET_ASIDE_REASONS
 from misstep.analysis.metrics import all_amounts
-from misstep.analysis.results import load_results, results_of
+from misstep.analysis.results import results_of
 from misstep.analysis.scorecard import Scorecard, scorecard
 from misstep.analysis.settling import settle_command
-from misstep.analysis.summary import declared_tables, summarize
+from misstep.analysis.summary import declared_tables, episodes_by_cause, summarize
 from misstep.analysis.table_runs import from_file
 from misstep.analysis.tables import score_tables
-from misstep.core.errors import InputError
-from misstep.core.records import Call, Episode, Message
+from misstep.applications.catalogue import HANDOFF_NAME
+from misstep.core.faults import FAULT_KINDS
+from misstep.core.records import Call, Episode, Message, Misstep
 from misstep.core.stats import MetricAccumulator
 from misstep.core.summary import Row, Summary
 from misstep.core.tables import ScoreTable
 from misstep.core.task import SOLO
 from misstep.core.values import JsonObject, digest, encode
 from misstep.reports import formatting
+from misstep.reports.finding import blame_of
 from misstep.reports.tables import Block, blocks_of
 from misstep.runner.marks import EpisodeAddress, read_marks
 from misstep.runner.runfile import RunFile
+from misstep.traces.gaps import gaps_of
 
 # Endpoints, folders and extra request fields stay out of a page that gets passed around.
 _SETTINGS = ("trials", "seed", "faults", "pool", "temperature", "user_model", "judge_model")
@@ -68,13 +72,21 @@ class ViewedRun(Struct, frozen=True):
 
 def named_runs(paths: Sequence[Path]) -> list[ViewedRun]:
     """Return each file once, under a name of its own. Raises `InputError` if one is no run."""
-    runs: dict[str, ViewedRun] = {}
-    for path in {path.resolve(): path for path in paths}.values():
+    files = {path.resolve(): path for path in paths}
+    for path in files.values():
         RunFile(path).close()
-        names = (path.name, f"{path.resolve().parent.name}/{path.name}")
-        name = next((n for n in names if n not in runs), f"{path.name} ({len(runs) + 1})")
-        runs[name] = ViewedRun(name, path)
-    return list(runs.values())
+    shown = [path.parent.resolve() / path.name for path in files.values()]  # a link keeps its name
+    return [
+        ViewedRun(_distinct_name(whole, shown), path)
+        for whole, path in zip(shown, files.values(), strict=True)
+    ]
+
+
+def _distinct_name(path: Path, paths: Sequence[Path]) -> str:
+    """Return the shortest end of the path that no other has, so that their order does not count."""
+    others = [other.parts for other in paths if other != path]
+    ends = (path.parts[-length:] for length in range(1, len(path.parts) + 1))
+    return "/".join(next(e for e in ends if all(other[-len(e) :] != e for other in others)))
 
 
 def catalogue(runs: Sequence[ViewedRun]) -> JsonObject:
@@ -83,11 +95,17 @@ def catalogue(runs: Sequence[ViewedRun]) -> JsonObject:
     words = {
         "metrics": formatting.METRIC_MEANINGS,
         "faults": formatting.FAULT_MEANINGS,
+        "fault_signals": {name: kind.signal for name, kind in FAULT_KINDS.items()},
         "scorecard": formatting.SCORECARD_MEANINGS,
         "set_aside": SET_ASIDE_REASONS,
     }
-    has_tables = any(run.has_tables() for run in runs)
-    return {"runs": listed, "amounts": all_amounts(), "glossary": words, "has_tables": has_tables}
+    return {
+        "runs": listed,
+        "amounts": all_amounts(),
+        "glossary": words,
+        "handoff_name": HANDOFF_NAME.pattern,
+        "has_tables": any(run.has_tables() for run in runs),
+    }
 
 
 def listing(run: ViewedRun) -> JsonObject:
@@ -131,6 +149,12 @@ def summary_of(run: ViewedRun) -> Summary:
         return replace(summarize(file), run=run.name, tables=_score_tables([run]))
 
 
+def causes_of(run: ViewedRun) -> list[list[EpisodeAddress]]:
+    """Return the failed episodes of each of the summary's causes."""
+    with run.open() as file:
+        return [[(e.task, e.faults, e.trial) for e in group] for group in episodes_by_cause(file)]
+
+
 def scorecard_of(run: ViewedRun) -> Scorecard:
     with run.open() as file:
         return scorecard(file)
@@ -149,14 +173,6 @@ def _score_tables(runs: Sequence[ViewedRun]) -> list[ScoreTable]:
     return score_tables(read)
 
 
-def comparison(base: ViewedRun, candidate: ViewedRun) -> JsonObject:
-    try:
-        before, after = (replace(load_results(r.path), path=r.name) for r in (base, candidate))
-        return {"candidate": compare(before, [after]).candidates[0], "refused": None}
-    except InputError as error:
-        return {"candidate": None, "refused": str(error)}
-
-
 def episodes(run: ViewedRun, keys: Iterable[EpisodeAddress]) -> list[Episode]:
     wanted = dict.fromkeys(keys)
     with run.open() as file:
@@ -164,11 +180,28 @@ def episodes(run: ViewedRun, keys: Iterable[EpisodeAddress]) -> list[Episode]:
         return [e for task in tasks for e in file.episodes(task) if address_of(e) in wanted]
 
 
+def shown_details(episode: Episode) -> JsonObject:
+    """Return the part of an episode's `details` that the page shows, in the same form."""
+    details: JsonObject = {
+        "ungraded": episode.ungraded_reason,
+        "imported": {"gaps": gaps_of(episode)},
+        "conduct": episode.conduct,
+        "late_changes": episode.late_changes,
+    }
+    if "findings" in episode.details:  # they are no grade, and its checks have them too
+        details["findings"] = []
+    if log := episode.reader_log:
+        said = {key: replace(e, instructions="", material={}) for key, e in log.exchanges.items()}
+        details["reader"] = {"model": log.model, "problem": log.problem, "exchanges": said}
+    return details
+
+
 def search(run: ViewedRun, text: str) -> list[EpisodeAddress]:
-    """Return the episodes that hold this text."""
-    text = text.lower()
+    """Return the episodes that hold this phrase, in any letter case and with any spacing."""
+    phrase = re.compile(r"\s+".join(map(re.escape, text.lower().split())))
     with run.open() as file:
-        return [address_of(e) for e in file.episodes() if text in "\n".join(_texts(e)).lower()]
+        found = (e for e in file.episodes() if phrase.search("\0".join(_texts(e)).lower()))
+        return list(map(address_of, found))
 
 
 def address_of(episode: Episode) -> EpisodeAddress:
@@ -178,11 +211,20 @@ def address_of(episode: Episode) -> EpisodeAddress:
 def _texts(episode: Episode) -> Iterator[str]:
     """Yield the texts that a search looks in. `textsOf` in source.js does the same offline."""
     yield from (episode.task, episode.error or "", *(check.reason for check in episode.checks))
+    yield from (episode.ungraded_reason or "", *gaps_of(episode))
+    for finding in episode.conduct:
+        yield from (finding.kind.replace("_", " "), finding.reason)
     if misstep := episode.misstep:
-        yield from (misstep.kind, misstep.reason, misstep.why)
+        yield from (_misstep_label(misstep), misstep.kind, misstep.reason, misstep.why)
     for event in episode.events:
         yield event.reasoning
         if isinstance(event, Message):
             yield event.text
         elif isinstance(event, Call):
             yield from (event.tool, encode(event.args).decode(), event.result or event.error or "")
+
+
+def _misstep_label(misstep: Misstep) -> str:
+    """Return a misstep as the list names it."""
+    blame = [] if misstep.blame == "agent" else [f"blame: {blame_of(misstep)}"]
+    return " · ".join([misstep.category, misstep.kind, *blame]).replace("_", " ")

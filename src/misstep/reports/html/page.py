@@ -7,7 +7,6 @@ import io
 import math
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
-from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ from misstep.core.records import Episode
 from misstep.core.values import Json, JsonObject, encode
 from misstep.files.disk import write_file
 from misstep.reports.html import documents
+from misstep.reports.html.comparisons import compare_with
 from misstep.reports.html.documents import ViewedRun
 from misstep.runner.runfile import is_run_file
 
@@ -28,8 +28,9 @@ _TEXT_LENGTH_LIMITS = (None, 10_000, 3_000, 1_000, 200)
 
 # They are joined in this order and share one scope, so the project needs no bundler.
 _SCRIPTS = (
-    "dom", "format", "source", "links", "marks", "widgets", "plots", "scorecard", "overview",
-    "list", "timeline", "episode", "compare", "tables", "app",
+    "dom", "format", "source", "links", "marks", "markers", "place", "widgets", "plots",
+    "scorecard", "overview", "list", "changes", "notes", "timeline", "checks", "episode", "pair",
+    "compare", "tables", "app",
 )  # fmt: skip
 _LIBRARIES = ("d3.min.js", "plot.umd.min.js")
 
@@ -56,7 +57,8 @@ def write_html(runs: Sequence[Path], target: Path) -> None:
         "listings": listings,
         "summaries": [documents.summary_of(run) for run in named],
         "scorecards": [documents.scorecard_of(run) for run in named],
-        "comparisons": _comparisons(named),
+        "causes": [documents.causes_of(run) for run in named],
+        "comparisons": [compare_with(base, named) for base in named],
         "tables": documents.tables(named),
         "longest": longest,
     }
@@ -74,13 +76,6 @@ def _holds_something_else(target: Path) -> bool:
     except OSError:
         return False  # writing will say why
     return bool(head) and not (head.startswith(b"<!doctype html>") and _TITLE.encode() in head)
-
-
-def _comparisons(runs: list[ViewedRun]) -> JsonObject:
-    return {
-        f"{a}-{b}": documents.comparison(runs[a], runs[b])
-        for a, b in permutations(range(len(runs)), 2)
-    }
 
 
 def _fitted_records(runs: list[ViewedRun], budget: int) -> tuple[int | None, list[bytes]]:
@@ -111,7 +106,7 @@ def _packed_records(run: ViewedRun, longest: int | None, room: float) -> bytes:
 def _for_page(episode: Episode, longest: int | None) -> JsonObject:
     """Return the episode as the page needs it, with texts cut to `longest`."""
     record: JsonObject = msgspec.to_builtins(episode)
-    record["details"] = {"ungraded": episode.ungraded_reason}  # the rest is never shown
+    record["details"] = documents.shown_details(episode)
     if longest is not None:
         for event in record["events"]:
             for attachment in event.get("attachments", ()):

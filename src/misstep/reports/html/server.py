@@ -1,7 +1,7 @@
 """The viewer's server on loopback.
 
-A request names a run by its place in the list, never by a path. Every address begins with the
-user's token, since others on the machine can reach the port.
+A request names a run by its place in the list or by its digests, never by a path. Every address
+begins with the user's token, since others on the machine can reach the port.
 """
 
 import re
@@ -26,15 +26,25 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from misstep.core.errors import InputError
-from misstep.core.values import encode
+from misstep.core.values import JsonObject, digest, encode
 from misstep.files.disk import cache_folder
 from misstep.reports.html import documents
+from misstep.reports.html.comparisons import compare_with
 from misstep.reports.html.documents import ViewedRun
 from misstep.reports.html.page import build_page
-from misstep.runner.marks import EpisodeAddress, Mark, add_marks, read_marks
+from misstep.runner.marks import (
+    EpisodeAddress,
+    Mark,
+    MarkPart,
+    add_marks,
+    change_mark,
+    marks_path,
+    read_marks,
+)
 
 MAX_REQUEST_BYTES = 2**20
 _USUAL_PORTS = range(20_000, 30_000)  # below those that the system hands out
+_PORTS_TRIED = 10  # so that a second viewer has a usual port too
 
 # Any port, so that a tunnel to this one works.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
@@ -52,27 +62,43 @@ _WHOLE_RUN = {
     "api/listing": documents.listing,
     "api/summary": documents.summary_of,
     "api/scorecard": documents.scorecard_of,
+    "api/causes": documents.causes_of,
 }
 
 _RunIndex = Annotated[int, msgspec.Meta(ge=0)]
 
 
+class _RunReference(msgspec.Struct):
+    """A run as the page names it. Unlike a place in the list, it holds across a restart."""
+
+    file: str
+    id: str | None = None  # if given, a later run in that file will not do
+
+
 class _ViewerRequest(msgspec.Struct):
     """The body of a request from the page. Each route reads the fields that it needs."""
 
-    run: _RunIndex = 0
-    other: _RunIndex = 0
+    run: _RunIndex | _RunReference = 0
+    other: _RunIndex | _RunReference = 0
     keys: list[EpisodeAddress] = []
     text: str = ""
     mark: Mark | None = None
+    only: MarkPart | None = None  # what the mark changes; by default, both parts
+    earlier: bool = False  # also the marks on earlier runs in the same file
 
 
 class Viewer:
-    """The viewer's web server. It serves from a thread of its own while it is entered."""
+    """The viewer's web server. It serves from a thread of its own while it is entered.
 
-    def __init__(self, runs: Sequence[ViewedRun], port: int | None) -> None:
+    The first run is the others' base, unless they are `by_age`: newest first, and each held
+    against the one before it.
+    """
+
+    def __init__(self, runs: Sequence[ViewedRun], port: int | None, by_age: bool = False) -> None:
         self.runs, self.page, self.token = runs, build_page(), _own_token()
-        self._locks = {name: threading.Lock() for name in _WHOLE_RUN}
+        self._by_age = by_age
+        self._files = {digest(str(run.path.resolve())): run for run in runs}
+        self._locks = {name: threading.Lock() for name in (*_WHOLE_RUN, "api/mark")}
         listener = _listen(port)
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/{self.token}/"
         app = Starlette(routes=[Route("/{path:path}", self._respond, methods=["GET", "POST"])])
@@ -136,39 +162,83 @@ class Viewer:
         return route
 
     def _document(self, route: str, asked: _ViewerRequest) -> object:
-        if max(asked.run, asked.other) >= len(self.runs):
-            raise HTTPException(HTTPStatus.NOT_FOUND, "there is no such run")
-        run = self.runs[asked.run]
         match route:
             case "api/catalogue":
-                return documents.catalogue(self.runs)
+                return self._catalogue()
             case "api/stamps":
-                return [each.stamp() for each in self.runs]
+                return [digest([f, r.stamp(), _marks_size(r)]) for f, r in self._files.items()]
+            case "api/tables":
+                return documents.tables(self.runs)
+        return self._run_document(route, self._find(asked.run), asked)
+
+    def _run_document(self, route: str, run: ViewedRun, asked: _ViewerRequest) -> object:
+        match route:
             case _ if route in _WHOLE_RUN:
                 with self._locks[route]:  # wait for a reading that is under way
                     return _cached_document(route, run, run.stamp())
             case "api/comparison":
-                return documents.comparison(run, self.runs[asked.other])
-            case "api/tables":
-                return documents.tables(self.runs)
+                return self._comparison(run, self._find(asked.other))
             case "api/episodes":
                 return documents.episodes(run, asked.keys)
             case "api/search":
                 return documents.search(run, asked.text)
             case "api/marks":
-                return read_marks(run.path, run.identity())
+                return read_marks(run.path, None if asked.earlier else run.identity())
             case "api/mark" if asked.mark:
-                add_marks(run.path, [asked.mark])
+                with self._locks[route]:
+                    if asked.only:
+                        change_mark(run.path, asked.mark, asked.only)
+                    else:
+                        add_marks(run.path, [asked.mark])
                 return {}
         raise HTTPException(HTTPStatus.NOT_FOUND, "there is no such page")
 
+    def _find(self, wanted: int | _RunReference) -> ViewedRun:
+        if isinstance(wanted, int):
+            if wanted >= len(self.runs):
+                raise HTTPException(HTTPStatus.NOT_FOUND, "there is no such run")
+            return self.runs[wanted]
+        if not (run := self._files.get(wanted.file)):
+            raise HTTPException(HTTPStatus.NOT_FOUND, "The viewer was started without this run.")
+        if wanted.id and wanted.id != run.identity():
+            raise InputError(f"A new run has taken the name {run.name}.")
+        return run
+
+    def _catalogue(self) -> JsonObject:
+        """Return the catalogue, with what the page needs to follow each run."""
+        entries = [_entry(file, run) for file, run in self._files.items()]
+        readable = [run for run, entry in zip(self.runs, entries, strict=True) if entry["id"]]
+        return documents.catalogue(readable) | {"runs": entries, "by_age": self._by_age}
+
+    def _comparison(self, base: ViewedRun, other: ViewedRun) -> JsonObject:
+        found = compare_with(base, self.runs)
+        candidate = next((each for each in found.candidates if each.run == other.name), None)
+        return {"candidate": candidate, "refused": found.refused.get(other.name), "all": found}
+
+
+def _entry(file: str, run: ViewedRun) -> JsonObject:
+    """Return a run's entry in the catalogue. It has no id while its file cannot be read."""
+    entry: JsonObject = {"name": run.name, "file": file, "id": None}
+    with suppress(InputError):
+        entry["stamp"] = run.stamp()
+        entry["check_marks"] = sum(mark.subject == "check" for mark in read_marks(run.path))
+        with run.open() as opened:
+            entry |= {"id": opened.header.run_id, "suite": opened.header.suite}
+    return entry
+
+
+def _marks_size(run: ViewedRun) -> int:
+    path = marks_path(run.path)
+    return path.stat().st_size if path.exists() else 0
+
 
 def _listen(port: int | None) -> socket.socket:
-    """Bind the port. With none given, take the user's usual one, or else any that is free."""
+    """Bind the port. With none given, take the first free of the user's usual ones, or else any."""
     if port is None:
-        usual = _USUAL_PORTS[zlib.crc32(bytes(cache_folder())) % len(_USUAL_PORTS)]
-        with suppress(OSError):
-            return socket.create_server(("127.0.0.1", usual))
+        first = _USUAL_PORTS[zlib.crc32(bytes(cache_folder())) % len(_USUAL_PORTS)]
+        for usual in range(first, first + _PORTS_TRIED):
+            with suppress(OSError):
+                return socket.create_server(("127.0.0.1", usual))
     try:
         return socket.create_server(("127.0.0.1", port or 0))
     except (OSError, OverflowError) as error:

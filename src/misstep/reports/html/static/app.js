@@ -19,7 +19,7 @@ const SHORTCUTS = [
   ["Enter", "Open the row"],
   ["Esc", "Back to the list"],
   ["/", "Search"],
-  ["m", "Go to the misstep"],
+  ["m", "Go to the misstep, or to where two episodes part"],
   ["r, w", "Mark the diagnosis right or wrong"],
   ["R, W", "Mark the interaction right or wrong"],
   ["t", "Light or dark"],
@@ -30,7 +30,6 @@ const main = h("main");
 const nav = h("nav");
 const warning = h("p.notice.warning", { role: "alert", hidden: true, onclick: () => warn("") });
 const liveChip = h("span.chip.passed", { hidden: true }, "● live");
-const marksButton = h("button", { onclick: exportMarks, hidden: true });
 const help = h(
   "dialog.card",
   { onclick: () => help.close() },
@@ -39,15 +38,9 @@ const help = h(
 );
 let page = {};
 let latestRender = 0;
-let stamps; // what each run was last seen as; an offline page has none
 
 function warn(text) {
   fill(warning, text).hidden = !text;
-}
-
-function showMarkCount() {
-  const count = standingMarks().length;
-  fill(marksButton, `Export ${counted(count, "mark")}`).hidden = !count;
 }
 
 function setTheme(theme) {
@@ -67,7 +60,7 @@ function showNav({ view, params }) {
   const current = Object.hasOwn(TAB_OF, view) ? TAB_OF[view] : view;
   const isOffered = { compare: runs.length > 1, tables: catalogue.has_tables };
   const tabs = Object.entries(TABS).filter(([name]) => isOffered[name] ?? true);
-  fill(
+  refill(
     nav,
     tabs.map(([name, text]) =>
       h(
@@ -86,13 +79,14 @@ function showNav({ view, params }) {
         "Run",
         runs.map(({ name }) => [name, name]),
         run.name,
-        (name) => go(link(view, { ...params, run: name })),
+        (name) => go(link(view, { ...currentPlace().params, run: name })),
       ),
   );
 }
 
 async function render({ isRefresh = false } = {}) {
   const mine = ++latestRender;
+  if (!currentPlace().params.run) amendAddress({ run: runs[0].name }); // a restart may reorder them
   const place = currentPlace();
   if (!isRefresh) {
     showNav(place);
@@ -107,28 +101,29 @@ async function render({ isRefresh = false } = {}) {
   );
   if (mine !== latestRender) return;
   page = built;
-  const top = isRefresh ? scrollY : 0;
-  fill(main, page.node).removeAttribute("aria-busy");
+  const from = showPage(main, page.node, place);
+  main.removeAttribute("aria-busy");
   document.title = inert(`${page.title} · Misstep`);
-  scrollTo(0, top);
-  page.shown?.();
+  if (!isRefresh) page.shown?.(from);
 }
 
 function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || help.open) return;
-  if (event.target.matches("input, select")) {
-    if (event.key === "Escape" || (event.key === "Enter" && event.target.matches("input"))) {
+  if (event.target.matches("input")) {
+    if (event.key === "Escape" || event.key === "Enter") {
       event.preventDefault();
       event.target.blur();
     }
     return;
   }
+  // A menu keeps the focus after use. It must not take a shortcut for the start of an option.
+  if (event.key === "Escape" && event.target.matches("select")) event.target.blur();
   const tab = (name) => () => nav.querySelector(`[data-tab="${name}"]`)?.click();
   const keys = {
     o: tab("overview"),
     e: tab("episodes"),
     c: tab("compare"),
-    "/": tab("episodes"),
+    "/": () => searchAt(nav.querySelector('[data-tab="episodes"]').hash),
     t: switchTheme,
     "?": () => help.showModal(),
     ...page.keys,
@@ -136,23 +131,23 @@ function onKey(event) {
   if (Object.hasOwn(keys, event.key)) {
     event.preventDefault();
     keys[event.key]();
+  } else if (event.target.matches("select") && /^[jkmrwRW]$/.test(event.key)) {
+    event.preventDefault();
   }
 }
 
 /** A refresh is followed by a rest four times as long, so that the viewer never starves the run. */
 async function follow() {
-  let [rest, lastChange, isDown] = [POLL_MS, -Infinity, false];
+  let [stamps, rest, lastChange, isDown] = ["", POLL_MS, -Infinity, false];
   for (;;) {
     await new Promise((resolve) => setTimeout(resolve, rest));
     if (document.hidden) continue;
     const began = performance.now();
     try {
-      const now = await source.stamps();
+      const now = json(await source.stamps());
       if (isDown) warn("");
-      const changed = runs.filter((_, n) => now[n] !== stamps[n]);
+      if (now !== stamps && (await catchUp())) lastChange = performance.now();
       [stamps, isDown] = [now, false];
-      if (changed.length) await refreshFor(changed);
-      if (changed.length) lastChange = performance.now();
     } catch (error) {
       if (!isDown) warn(error.message);
       isDown = true;
@@ -162,14 +157,20 @@ async function follow() {
   }
 }
 
-/** A mark on a check changes its run's stamp, and must not make a finished run look live. */
-async function catchUp(run) {
-  stamps[run.place] = (await source.stamps())[run.place];
-  run.forget();
+/** Shows what has changed on the server, and returns whether a run has grown. */
+async function catchUp() {
+  const { hasGrown, isOutdated, replaced } = await updateRuns();
+  syncMarksSoon();
+  if (replaced.length)
+    warn(`${replaced.join(", ")} now holds a new run. Marks on the earlier one are still exported.`);
+  if (isOutdated) {
+    showNav(currentPlace());
+    await render({ isRefresh: true });
+  } else if (hasGrown) await refreshPage();
+  return hasGrown;
 }
 
-async function refreshFor(changed) {
-  for (const run of changed) run.forget();
+async function refreshPage() {
   if (main.hasAttribute("aria-busy")) return;
   if (page.refresh) await page.refresh();
   else if (page.follows) await render({ isRefresh: true });
@@ -208,6 +209,7 @@ document.body.append(
         ),
       ),
     ),
+    unsavedWarning,
   ),
   main,
   h(
@@ -220,8 +222,7 @@ document.body.append(
 );
 addEventListener("hashchange", () => render());
 addEventListener("keydown", onKey);
-stamps = await source.stamps?.();
-await loadMarks().catch((error) => warn(error.message));
-showMarkCount();
+await syncMarks();
+if (markProblem && unsavedWarning.hidden) warn(markProblem);
 await render();
-if (stamps) follow();
+if (source.stamps) follow();

@@ -11,21 +11,38 @@ const compareLink = (base, candidate) => link("compare", { base: base.name, run:
 const pairLink = (base, candidate, { task, faults, trial }) =>
   link("pair", { base: base.name, run: candidate.name, task, faults, trial });
 
+/** The first run; or, where the viewer found the runs itself, the one before in the same suite. */
+function usualBase(run) {
+  const older = catalogue.by_age ? runs.slice(runs.indexOf(run) + 1) : [runs[0]];
+  return older.find((each) => each !== run && (!catalogue.by_age || each.suite === run.suite));
+}
+
+/** The base and the candidate that an address means. */
 function chosenPair(params) {
   if (runs.length < 2) throw new Error("A comparison needs two runs: misstep view BASE CANDIDATE");
-  const base = runNamed(params.base);
-  const candidate = runNamed(params.run);
-  return [base, candidate === base ? runs.find((run) => run !== base) : candidate];
+  const shown = runNamed(params.run);
+  const base = params.base ? runNamed(params.base) : (usualBase(shown) ?? shown);
+  if (base !== shown) return [base, shown];
+  const others = runs.filter((run) => run !== base);
+  const candidate =
+    others.find((run) => run.name === params.candidate) ??
+    others.find((run) => usualBase(run) === base);
+  if (candidate) return [base, candidate];
+  const isNewer = catalogue.by_age && !params.base && base === runs[0];
+  return isNewer ? [others[0], base] : [base, others[0]];
 }
 
 async function comparePage(params) {
   const pair = chosenPair(params);
   const [base, candidate] = pair;
-  const [{ candidate: paired, refused }, summaries, listings] = await Promise.all([
-    source.comparison(base.place, candidate.place),
+  amendAddress({ base: base.name, run: candidate.name });
+  const [comparison, summaries, listings] = await Promise.all([
+    source.comparison(base, candidate),
     Promise.all(pair.map((run) => run.summary())),
     Promise.all(pair.map((run) => run.listing())),
   ]);
+  const paired = comparison.candidates.find((each) => each.run === candidate.name);
+  const rivals = comparison.candidates.length;
   const players = summaries.map((summary) => summary.player);
   const names = players[0] === players[1] ? pair.map((run) => run.name) : players;
   const menu = (label, chosen, address) =>
@@ -57,7 +74,11 @@ async function comparePage(params) {
     ["The base has ", "The candidate has "].map((who, n) =>
       unclearNotice(pair[n], listings[n], summaries[n].success_bounds, who),
     ),
-    refused ? h("p.notice", `These runs cannot be paired: ${refused}`) : pairedCards(paired),
+    paired
+      ? pairedCards(paired, rivals)
+      : h("p.notice", `These runs cannot be paired: ${comparison.refused[candidate.name]}`),
+    rivals > 1 && verdictsCard(base, comparison),
+    (rivals > 1 || comparison.standings.some((each) => each.cost)) && standingsCard(comparison),
     h(
       ".columns.loose",
       paired &&
@@ -81,7 +102,58 @@ async function comparePage(params) {
   };
 }
 
-function pairedCards(paired) {
+// Exact tests give ties such as 0.0625, which must round as on the command line.
+const P_FORMAT = { minimumFractionDigits: 3, roundingMode: "halfEven" };
+const pValue = (p) => (p < 0.001 ? "< 0.001" : p.toLocaleString("en-US", P_FORMAT));
+
+function verdictsCard(base, { candidates, refused }) {
+  const row = ({ run, tasks, difference, p, verdict, on_these_tasks: { verdict: here } }) => [
+    h("a", { href: compareLink(base, runNamed(run)) }, run),
+    whole(tasks),
+    difference
+      ? `${points(difference.value)} (${points(difference.low)} to ${points(difference.high)})`
+      : "–",
+    difference ? pValue(p) : "–",
+    verdict === "undecided" && here !== verdict
+      ? `${here} on these tasks, undecided on others`
+      : verdict,
+  ];
+  const leftOut = Object.keys(refused).join(", ");
+  return card(
+    `Verdicts against ${base.name}`,
+    [
+      `Each p is corrected for ${candidates.length} candidates; the intervals are not.`,
+      leftOut && ` These cannot be paired with the base: ${leftOut}.`,
+    ],
+    table(["Candidate", ">Tasks", ">Difference (95%)", ">p", "Verdict"], candidates.map(row)),
+  );
+}
+
+function standingsCard({ standings, is_ordered: isOrdered }) {
+  if (!standings.length) return null;
+  const hasFrontier = standings.some((each) => each.frontier);
+  const row = ({ run, player, success, cost, latency, frontier }) => [
+    [h("a", { href: link("overview", { run }) }, run), h("small.dim", player)],
+    [h("b", percent(success.value)), h("small.dim", interval("success", success))],
+    amount("cost", cost?.value),
+    amount("latency", latency?.value),
+    ...(hasFrontier ? [frontier == null ? "–" : frontier ? "yes" : "no"] : []),
+  ];
+  return card(
+    "Standings",
+    [
+      `On the ${counted(standings[0].success.tasks, "task")} that every run has.`,
+      !isOrdered && " That is too few to order the runs; go by the verdicts on each pair.",
+      hasFrontier && " On the frontier, no other run is both as cheap and as good.",
+    ],
+    table(
+      ["Run", ">Success (95%)", ">Cost", ">Latency", ...(hasFrontier ? ["Frontier"] : [])],
+      standings.toSorted((a, b) => b.success.value - a.success.value).map(row),
+    ),
+  );
+}
+
+function pairedCards(paired, rivals) {
   const { difference, tasks, p } = paired;
   const [verdict, tone] = VERDICTS[paired.verdict];
   const aside = Object.entries(paired.set_aside).map(
@@ -101,10 +173,12 @@ function pairedCards(paired) {
         h(`span.wordy.${tone}`, verdict),
         h(
           "p.dim",
-          `${counted(tasks, "shared task")}, ${p < 0.001 ? "p < 0.001" : `p = ${p.toFixed(3)}`}. `,
+          `${counted(tasks, "shared task")}, p ${p < 0.001 ? "" : "= "}${pValue(p)}`,
+          rivals > 1 ? `, corrected for ${rivals} candidates. ` : ". ",
           settle,
         ),
-        onlyHere && h("p", `That is for other tasks like these. On these very tasks it is ${here}.`),
+        onlyHere &&
+          h("p", `That is for other tasks like these. On these very tasks it is ${here}.`),
       ),
       difference &&
         tile(
@@ -199,9 +273,7 @@ async function pairPage(params) {
   const isNamed = params.trial != null || params.faults != null;
   const ticket = (!isNamed && (tellingTicket(before, after) ?? tickets[0])) || ticketIn(params);
   const { varies } = listings[1];
-  const sides = await Promise.all(
-    pair.map((run, n) => pairSide(run, ticket, n ? "Candidate" : "Base")),
-  );
+  const sides = await sideBySide(pair, ticket);
   const choose = (key) =>
     go(link("pair", { ...params, faults: JSON.parse(key)[1], trial: JSON.parse(key)[2] }));
   const options = tickets.map((row) => [
@@ -219,12 +291,12 @@ async function pairPage(params) {
         h("a.button", { href: compareLink(...pair) }, "Comparison"),
       ),
     ),
-    h(".pair", sides),
+    sides.node,
   );
   return {
     node,
     title: `${ticket.task}, side by side`,
-    keys: { Escape: () => go(compareLink(...pair)) },
+    keys: { ...sides.keys, Escape: () => go(compareLink(...pair)) },
   };
 }
 
@@ -236,28 +308,4 @@ function tellingTicket(before, after) {
   const change = ([key, row]) => passed(after.get(key)) - passed(row);
   const way = Math.sign(d3.sum(shared, change)) || -1;
   return shared.find((each) => change(each) === way)?.[1];
-}
-
-async function pairSide(run, ticket, role) {
-  const [episode] = await run.episodes([ticket]);
-  if (!episode)
-    return h(
-      ".side",
-      h("h2", `${role}: ${run.name}`),
-      h(".card.empty", "This run has no such episode."),
-    );
-  const steps = timeline(episode, (step) => episodeLink(run, episode, { step }));
-  return h(
-    ".side",
-    h(
-      "h2",
-      `${role}: `,
-      h("a", { href: episodeLink(run, episode) }, run.name),
-      " ",
-      outcomeChip(standing(episode)),
-    ),
-    h(".side", verdictCard(run, episode, steps), checksCard(run, episode)),
-    steps,
-    stateCard(episode),
-  );
 }

@@ -58,4 +58,15 @@ const storage = {
       return false;
     }
   },
+  keys(prefix) {
+    try {
+      const keys = Object.keys(localStorage).filter((key) => key.startsWith(`misstep:${prefix}`));
+      return keys.map((key) => key.slice("misstep:".length));
+    } catch {
+      return [];
+    }
+  },
+  remove(key) {
+    if (storage.get(key) !== null) localStorage.removeItem(`misstep:${key}`);
+  },
 };

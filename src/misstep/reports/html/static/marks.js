@@ -1,63 +1,109 @@
-// A person's marks: whether a diagnosis, or the agent's side of a conversation, was right,
-// and whether an unclear check passed.
+// Keeping a person's marks. Each change waits in the browser's storage until it has been saved, so
+// that it outlives a reload and a stopped viewer. It sets only the verdict or only the note, so
+// that two tabs do not undo each other.
 
-const marks = new Map();
-let marksSaved = Promise.resolve();
+const WAITING = source.stamps ? "unsaved:" : "unsaved-offline:";
+const PAUSE_MS = 400; // in typing, before a note is sent
+const RETRY_MS = 1500;
 
-const markKey = (run, ticket, subject, check = "") =>
-  `${run.place} ${keyOf(ticket)} ${subject} ${check}`;
+const savedMarks = new Map(); // by the run's file, oldest first
+const unstored = new Map(); // waiting changes that the browser would not store
+const marks = new Map(); // as they stand: the saved ones, with the waiting changes applied
 const markedChecks = new Set(); // their names
+let markProblem = ""; // why changes are still waiting
+let marksSynced = Promise.resolve();
+let syncTimer;
+
+const markKey = ({ file }, mark) =>
+  json([file, mark.run_id, mark.task, mark.faults, mark.trial, mark.subject, mark.check ?? ""]);
+const markOn = (run, { task, faults, trial }, subject, check) =>
+  marks.get(markKey(run, { run_id: run.id, task, faults, trial, subject, check }))?.mark;
 const standingMarks = () => [...marks.values()].filter(({ mark }) => mark.mark || mark.note);
 
 function marksOn(run, ticket) {
-  const subjects = [
-    ["diagnosis"],
-    ["interaction"],
-    ...[...markedChecks].map((name) => ["check", name]),
-  ];
-  const found = subjects.map((subject) => marks.get(markKey(run, ticket, ...subject))?.mark);
-  return found.filter((mark) => mark?.mark);
+  return [
+    markOn(run, ticket, "diagnosis"),
+    markOn(run, ticket, "interaction"),
+    ...[...markedChecks].map((name) => markOn(run, ticket, "check", name)),
+  ].filter((mark) => mark?.mark);
 }
 
-function keepMark(run, mark) {
-  marks.set(markKey(run, mark, mark.subject, mark.check), { run, mark });
-  if (mark.check) markedChecks.add(mark.check);
+/** `change_mark` in marks.py does the same for the server. */
+function changedMark(earlier, { mark, only }) {
+  const kept = only === "mark" ? "note" : "mark";
+  return earlier ? { ...mark, [kept]: earlier[kept] } : mark;
 }
 
-async function loadMarks() {
-  await Promise.all(
-    runs.map(async (run) => {
-      for (const mark of await source.marks(run.place)) keepMark(run, mark);
-    }),
-  );
+function waitingChanges() {
+  const stored = storage.keys(WAITING).map((key) => [key, storage.get(key)]);
+  return new Map([...stored.filter(([, change]) => change), ...unstored]);
 }
 
-function saveMark(run, episode, subject, change) {
-  const { task, faults, trial, misstep } = episode;
-  const key = markKey(run, episode, subject, change.check);
-  const earlier = marks.get(key)?.mark ?? { mark: null, note: "" };
-  const marked = new Date().toISOString();
-  const mark = {
-    run_id: run.id,
-    task,
-    faults,
-    trial,
-    subject,
-    ...earlier,
-    ...change,
-    misstep,
-    marked,
-  };
-  keepMark(run, mark);
-  showMarkCount();
-  marksSaved = marksSaved
-    .then(() => source.addMark(run.place, mark))
-    .catch((error) => warn(`${error.message} Export your marks before you close this page.`));
+function dropChange(key) {
+  unstored.delete(key);
+  storage.remove(key);
 }
 
-function exportMarks() {
-  const lines = standingMarks().map(({ run, mark }) => `${json({ run: run.name, ...mark })}\n`);
-  download("marks.jsonl", new Blob(lines, { type: "application/jsonl" }));
+/** `part` is `{ mark }` or `{ note }`. */
+function saveMark(run, { task, faults, trial, misstep }, subject, part, check = "") {
+  const target = { run_id: run.id, task, faults, trial, subject, check };
+  const mark = { ...target, mark: null, note: "", ...part, misstep, marked: new Date().toJSON() };
+  const [only] = Object.keys(part);
+  const change = { file: run.file, name: run.name, mark, only };
+  const key = `${WAITING}${markKey(run, mark)}${only}`;
+  if (storage.set(key, change)) unstored.delete(key);
+  else unstored.set(key, change);
+  showMarks();
+  return only === "note" ? syncMarksSoon() : syncMarks();
+}
+
+function syncMarksSoon(delay = PAUSE_MS) {
+  clearTimeout(syncTimer);
+  syncTimer = setTimeout(syncMarks, delay);
+}
+
+/** Saves the waiting changes, and reads what other tabs have saved. */
+function syncMarks() {
+  clearTimeout(syncTimer);
+  marksSynced = marksSynced.then(() => source.inTurn(exchangeMarks));
+  return marksSynced;
+}
+
+async function exchangeMarks() {
+  const [sent, problems] = [new Map(), []];
+  const note = (error) => problems.push(error.message);
+  for (const [key, change] of waitingChanges())
+    await source.changeMark(change).then(() => sent.set(key, json(change)), note);
+  const read = async (run) => savedMarks.set(run.file, await source.marks(run));
+  await Promise.all(runs.map((run) => read(run).catch(note)));
+  for (const [key, change] of waitingChanges()) if (sent.get(key) === json(change)) dropChange(key);
+  markProblem = problems[0] ?? "";
+  if (markProblem) syncMarksSoon(RETRY_MS);
+  showMarks();
+}
+
+function showMarks() {
+  const waiting = [...waitingChanges().values()];
+  marks.clear();
+  for (const run of runs)
+    for (const mark of savedMarks.get(run.file) ?? [])
+      marks.set(markKey(run, mark), { name: run.name, mark, isReplaced: mark.run_id !== run.id });
+  for (const change of waiting) {
+    const key = markKey(change, change.mark);
+    const isReplaced = runs.some((r) => r.file === change.file && r.id !== change.mark.run_id);
+    const mark = changedMark(marks.get(key)?.mark, change);
+    marks.set(key, { name: change.name, mark, isReplaced });
+  }
+  for (const { mark } of marks.values()) if (mark.check) markedChecks.add(mark.check);
+  showMarkers(waiting);
+}
+
+/** Marks on a run whose file a later run has taken are exported too, as `replaced`. */
+async function exportMarks() {
+  await syncMarks();
+  const line = ({ name, mark, isReplaced }) =>
+    `${json({ ...mark, run: name, replaced: isReplaced || undefined })}\n`;
+  download("marks.jsonl", new Blob(standingMarks().map(line), { type: "application/jsonl" }));
 }
 
 function download(name, blob) {
@@ -66,59 +112,5 @@ function download(name, blob) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-function marker(run, episode, subject, question) {
-  const current = () => marks.get(markKey(run, episode, subject))?.mark ?? {};
-  const buttons = ["right", "wrong"].map((verdict) =>
-    h(
-      `button.${verdict}`,
-      { value: verdict, onclick: () => choose(verdict) },
-      verdict === "right" ? "✓ Right" : "✗ Wrong",
-    ),
-  );
-  const note = h("input", {
-    placeholder: "Add a note",
-    "aria-label": `Note on the ${subject}`,
-    value: current().note,
-    onchange: () => saveMark(run, episode, subject, { note: note.value }),
-  });
-  function choose(verdict) {
-    saveMark(run, episode, subject, { mark: current().mark === verdict ? null : verdict });
-    show();
-  }
-  function show() {
-    for (const button of buttons)
-      button.setAttribute("aria-pressed", current().mark === button.value);
-  }
-  show();
-  return h(
-    `.marker.${subject}`,
-    { role: "group", "aria-label": question },
-    h("span", question),
-    buttons,
-    note,
-  );
-}
-
-/** The buttons that settle an unclear check. An offline page cannot work the figures out again. */
-function checkMarker(run, episode, { name, passed, decided_by: decidedBy }) {
-  if (!source.stamps || (passed !== null && decidedBy !== "mark")) return null;
-  const current = passed === null ? null : passed ? "passed" : "failed";
-  async function choose(verdict) {
-    saveMark(run, episode, "check", { check: name, mark: current === verdict ? null : verdict });
-    await marksSaved;
-    await catchUp(run).catch((error) => warn(error.message));
-    await render({ isRefresh: true });
-  }
-  const button = (verdict, text) =>
-    h(
-      `button.${verdict}`,
-      { "aria-pressed": String(current === verdict), onclick: () => choose(verdict) },
-      text,
-    );
-  return h(
-    ".marker.check",
-    { role: "group", "aria-label": `Settle ${name}` },
-    button("passed", "✓ Pass"),
-    button("failed", "✗ Fail"),
-  );
-}
+addEventListener("storage", () => syncMarksSoon());
+addEventListener("beforeunload", (event) => unstored.size && event.preventDefault());

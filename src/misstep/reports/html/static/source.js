@@ -16,48 +16,65 @@ function servedSource() {
     if (!response.ok) throw new Error(answer.error);
     return answer;
   }
+  // A place in the list would name another run once the viewer is started with other files.
+  const named = ({ file, id }) => ({ file, id });
+  const about = (route, run, more) => ask(route, { run: named(run), ...more });
   return {
     catalogue: () => ask("catalogue"),
     stamps: () => ask("stamps"),
-    listing: (run) => ask("listing", { run }),
-    summary: (run) => ask("summary", { run }),
-    scorecard: (run) => ask("scorecard", { run }),
-    comparison: (run, other) => ask("comparison", { run, other }),
+    listing: (run) => about("listing", run),
+    summary: (run) => about("summary", run),
+    scorecard: (run) => about("scorecard", run),
+    causes: (run) => about("causes", run),
+    comparison: async (base, run) => (await about("comparison", base, { other: named(run) })).all,
     tables: () => ask("tables"),
-    episodes: (run, keys) => ask("episodes", { run, keys: keys.map((key) => JSON.parse(key)) }),
-    search: async (run, text) => (await ask("search", { run, text })).map((key) => json(key)),
-    marks: (run) => ask("marks", { run }),
-    addMark: (run, mark) => ask("mark", { run, mark }),
+    episodes: (run, keys) => about("episodes", run, { keys: keys.map((key) => JSON.parse(key)) }),
+    search: async (run, text) => (await about("search", run, { text })).map((key) => json(key)),
+    marks: ({ file }) => ask("marks", { run: { file }, earlier: true }),
+    changeMark: ({ file, mark, only }) => ask("mark", { run: { file }, mark, only }),
+    inTurn: (work) => navigator.locks.request("marks", work), // one tab at a time
   };
 }
 
 async function packedSource() {
   const contents = JSON.parse(await unpack("contents"));
   const unpacked = [];
-  const records = (run) => (unpacked[run] ??= unpack(`episodes-${run}`).then(recordsByKey));
-  const marks = (run) => storage.get(`marks:${contents.runs[run].id}`) ?? [];
+  const place = (run) => runs.indexOf(run);
+  const records = (run) =>
+    (unpacked[place(run)] ??= unpack(`episodes-${place(run)}`).then(recordsByKey));
+  const stored = (id) => storage.get(`marks:${id}`) ?? [];
+  // Runs of one model that began in the same second share an id, and so a list of marks.
+  const marksOf = (id, name) => {
+    const twins = runs.filter((run) => run.id === id && run.name !== name);
+    return stored(id).filter((mark) => !twins.some((twin) => twin.name === mark.run));
+  };
   return {
     catalogue: async () => contents,
-    listing: async (run) => contents.listings[run],
-    summary: async (run) => contents.summaries[run],
-    scorecard: async (run) => contents.scorecards[run],
-    comparison: async (run, other) => contents.comparisons[`${run}-${other}`],
+    listing: async (run) => contents.listings[place(run)],
+    summary: async (run) => contents.summaries[place(run)],
+    scorecard: async (run) => contents.scorecards[place(run)],
+    causes: async (run) => contents.causes[place(run)],
+    comparison: async (base) => contents.comparisons[place(base)],
     tables: async () => contents.tables,
     async episodes(run, keys) {
       const byKey = await records(run);
       return keys.filter((key) => byKey.has(key)).map((key) => parseJson(byKey.get(key)));
     },
     async search(run, text) {
-      const holds = (record) =>
-        textsOf(parseJson(record)).join("\n").toLowerCase().includes(text.toLowerCase());
+      const phrase = phrasePattern(text);
+      const holds = (record) => phrase.test(textsOf(parseJson(record)).join("\0"));
       return [...(await records(run))].filter(([, record]) => holds(record)).map(([key]) => key);
     },
-    marks: async (run) => marks(run),
-    async addMark(run, mark) {
-      if (!storage.set(`marks:${contents.runs[run].id}`, [...marks(run), mark])) {
+    marks: async ({ id, name }) => marksOf(id, name),
+    async changeMark(change) {
+      const { mark, name } = change;
+      const isSame = (each) => markKey(change, each) === markKey(change, mark);
+      const changed = changedMark(marksOf(mark.run_id, name).findLast(isSame), change);
+      const all = [...stored(mark.run_id), { ...changed, run: name }];
+      if (!storage.set(`marks:${mark.run_id}`, all))
         throw new Error("This browser will not store marks.");
-      }
     },
+    inTurn: (work) => work(),
   };
 }
 
@@ -78,12 +95,16 @@ function recordsByKey(text) {
 }
 
 /** What a search looks in. `_texts` in documents.py does the same for the server. */
-function textsOf({ task, error, checks, misstep, events }) {
+function textsOf({ task, error, checks, misstep, events, details }) {
   const ofEvent = (e) => [e.reasoning, e.text, e.tool, json(e.args), e.result || e.error];
   return [
     task,
     error,
+    details.ungraded,
+    ...gapsOf(details),
+    ...conductOf(details).flatMap(({ kind, reason }) => [words(kind), reason]),
     ...checks.map((c) => c.reason),
+    misstep && misstepLabel(misstep),
     misstep?.kind,
     misstep?.reason,
     misstep?.why,
@@ -95,8 +116,8 @@ function textsOf({ task, error, checks, misstep, events }) {
 class Run {
   #kept = new Map();
 
-  constructor({ name, id }, place) {
-    Object.assign(this, { name, id, place });
+  constructor(entry) {
+    Object.assign(this, { file: entry.name }, entry); // an offline page knows no file
   }
 
   #once(name, load) {
@@ -109,16 +130,18 @@ class Run {
   }
 
   forget = () => this.#kept.clear();
-  listing = () => this.#once("listing", () => source.listing(this.place).then(withNamedRows));
-  summary = () => this.#once("summary", () => source.summary(this.place));
-  scorecard = () => this.#once("scorecard", () => source.scorecard(this.place));
+  has = (name) => this.#kept.has(name);
+  causes = () => this.#once("causes", () => source.causes(this));
+  listing = () => this.#once("listing", () => source.listing(this).then(withNamedRows));
+  summary = () => this.#once("summary", () => source.summary(this));
+  scorecard = () => this.#once("scorecard", () => source.scorecard(this));
   search = (text) =>
-    this.#once(`search ${text}`, async () => new Set(await source.search(this.place, text)));
+    this.#once(`search ${text}`, async () => new Set(await source.search(this, text)));
 
   /** The whole records of these rows, in their order. */
   async episodes(rows) {
     const keys = rows.map(keyOf);
-    const found = new Map((await source.episodes(this.place, keys)).map((e) => [keyOf(e), e]));
+    const found = new Map((await source.episodes(this, keys)).map((e) => [keyOf(e), e]));
     return keys.map((key) => found.get(key)).filter(Boolean);
   }
 }
@@ -161,6 +184,29 @@ function withNamedRows(listing) {
   return { ...listing, tagSets, rows, varies, unclear };
 }
 
+/** Brings `runs` up to date with the server, and says what changed. */
+async function updateRuns() {
+  Object.assign(catalogue, await source.catalogue());
+  const change = { hasGrown: false, isOutdated: catalogue.runs.length !== runs.length };
+  const replaced = [];
+  const current = catalogue.runs.map((entry) => {
+    const run = runs.find(({ file }) => file === entry.file);
+    if (run && !entry.id) return run; // its file is gone, perhaps only for a moment
+    if (run?.id !== entry.id) {
+      if (run) replaced.push(entry.name);
+      change.isOutdated = true;
+      return new Run(entry);
+    }
+    if (run.stamp !== entry.stamp) run.forget();
+    // A mark on a check changes the stamp too, and must not make a finished run look live.
+    if (run.check_marks !== entry.check_marks || run.name !== entry.name) change.isOutdated = true;
+    else if (run.stamp !== entry.stamp) change.hasGrown = true;
+    return Object.assign(run, entry);
+  });
+  runs.splice(0, Infinity, ...current);
+  return { ...change, replaced };
+}
+
 const source = document.getElementById("contents") ? await packedSource() : servedSource();
 const catalogue = await source.catalogue();
-const runs = catalogue.runs.map((entry, place) => new Run(entry, place));
+const runs = catalogue.runs.map((entry) => new Run(entry));
