@@ -185,7 +185,7 @@ def test_a_baseline_file_stands_in_for_its_run(cli):
     new = write_run("b", episodes(BAD, metrics={"cost": 0.02}))
     for _ in range(2):
         assert cli("report", base, "--save-baseline", "base.json").status == 0
-    assert len(Path("base.json").read_text().splitlines()) == 22
+    assert len(Path("base.json").read_text().splitlines()) == 23  # a line for each task
     whole, small = (only(cli("compare", b, new, "--gate", "--json")) for b in (base, "base.json"))
     assert whole == small and small["effort"]["cost"] == pytest.approx(
         {"base": 0.01, "candidate": 0.02}

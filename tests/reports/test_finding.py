@@ -106,7 +106,7 @@ def test_a_proved_decision_does_not_confirm_its_effect(cli):
 def test_the_short_list_gives_each_step_its_certainty():
     console = Console(width=200, record=True)
     with closing(RunFile(run_with())) as run:
-        console.print(brief_view(summarize(run), run))
+        console.print(brief_view(summarize(run), run, ""))
     text = console.export_text()
     assert "step 1: “It is within 24 hours.” (likely)" in text
     assert "step 3: cancel was not called for (confirmed)" in text

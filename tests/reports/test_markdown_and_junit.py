@@ -1,3 +1,4 @@
+import re
 import shutil
 import threading
 from contextlib import closing
@@ -29,7 +30,8 @@ def kinds(markdown):
 
 def test_outside_text_stays_text_in_markdown(cli, runs):
     for command in (["report", runs[1], "--scorecard"], ["compare", *runs, "--gate"]):
-        out = cli(*command, "--markdown").out
+        # A comparison puts in bold the name that opens a paragraph.
+        out = re.sub(r"(?m)^\*\*(.*)\*\*(?=:| failed)", r"\1", cli(*command, "--markdown").out)
         types, text = kinds(out)
         assert types == {"text"}
         assert "<script>x</script> ![a](http:\u2060//h/i) `c` | *b* _i_" in text

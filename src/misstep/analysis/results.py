@@ -14,9 +14,10 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from misstep.agents import agent_traits
+from misstep.analysis.agent_setup import AgentSetup, read_setup
 from misstep.analysis.reader_use import ReaderAggregator
 from misstep.analysis.savings import paired_conditions
-from misstep.analysis.summary import declared_tables, is_complete, model_of, player_name
+from misstep.analysis.summary import declared_tables, is_complete, model_of, played_by
 from misstep.core.errors import InputError
 from misstep.core.faults import parse_conditions
 from misstep.core.records import NO_FAULT
@@ -99,7 +100,8 @@ class RunResults(Struct, kw_only=True):
 
     misstep_baseline: int
     suite: str
-    player: str
+    player: str  # its name: its label, or else its model and agent
+    played_by: str = ""  # its model and agent, if it has a label
     created: str = ""
     complete: bool
     episodes: Counts
@@ -107,6 +109,7 @@ class RunResults(Struct, kw_only=True):
     shared: dict[str, str] = {}  # a digest of each part of the suite that all its tasks share
     lap: RunProgress | None = None  # set if it is unfinished, and a sequential test could stop it
     absent: list[str] = []  # tasks of its suite that it has no episode of
+    setup: AgentSetup | None = None  # only in a baseline; see `setup_of`
     tasks: dict[str, TaskResult]
     path: str = ""
 
@@ -150,7 +153,8 @@ def results_of(run: RunFile) -> RunResults:
     return RunResults(
         misstep_baseline=_BASELINE_FORMAT,
         suite=header.suite,
-        player=player_name(model, header.settings.agent, header.settings.labelled(header.label)),
+        player=header.settings.label or played_by(header, model),
+        played_by=played_by(header, model) if header.settings.label else "",
         created=header.created,
         complete=is_complete(counts, header),
         episodes=counts,
@@ -171,6 +175,14 @@ def whole_results(run: RunFile) -> RunResults:
             "make one with `misstep run`"
         )
     return results_of(run)
+
+
+def setup_of(results: RunResults) -> AgentSetup | None:
+    """Return a run's prompt and tools; None for a baseline from a release that kept none."""
+    if not is_run_file(path := Path(results.path)):
+        return results.setup
+    with closing(RunFile(path)) as run:
+        return read_setup(run)
 
 
 def planned_results(header: RunHeader, tasks: Mapping[str, Fingerprint]) -> RunResults:
@@ -351,9 +363,10 @@ def write_baseline(results: RunResults, path: Path) -> None:
     if path.exists() and not _is_baseline(path):
         raise InputError(f"{path} exists and is no baseline, so it is not overwritten")
     fields = msgspec.structs.asdict(results)
-    head = _json_members({key: fields[key] for key in fields if key not in ("tasks", "path")})
+    head = _json_members({k: fields[k] for k in fields if k not in ("setup", "tasks", "path")})
+    setup = _json_members({"setup": setup_of(results)})
     tasks = b",\n".join(_json_members({task: result}) for task, result in results.tasks.items())
-    write_file(path, b'{%s,"tasks":{\n%s\n}}\n' % (head, tasks))
+    write_file(path, b'{%s,\n%s,"tasks":{\n%s\n}}\n' % (head, setup, tasks))
 
 
 def _json_members(mapping: object) -> bytes:

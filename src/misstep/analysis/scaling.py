@@ -25,6 +25,7 @@ class ScalingPoint(Struct):
     recovery_rate: Estimate | None
     unclear: int = 0  # episodes, which the rates leave out
     success_bounds: Bounds | None = None  # as in the run's summary
+    label: str = ""
 
 
 class Slope(Struct):
@@ -92,7 +93,8 @@ def _point(summary: Summary, parameters: float) -> ScalingPoint:
     success = summary.slices.get("faults", {}).get(NO_FAULT, {}).get("success")
     recovery = summary.metrics.get("recovery_rate")
     unclear = summary.episodes.unclear, summary.success_bounds
-    return ScalingPoint(summary.run, summary.model, parameters, success, recovery, *unclear)
+    figures = parameters, success, recovery, *unclear
+    return ScalingPoint(summary.run, summary.model, *figures, summary.label)
 
 
 def _slope(points: Sequence[ScalingPoint], name: str) -> Slope | None:

@@ -20,7 +20,7 @@ from misstep.core.errors import InputError
 from misstep.core.records import BLOCKED, Episode, Outcome, joined_models
 from misstep.core.settings import OWN_MODELS
 from misstep.core.stats import Estimate, MetricAccumulator, Metrics, rate_of
-from misstep.core.summary import Bounds, Counts, Grid, Row, Summary, bounds_of
+from misstep.core.summary import Bounds, Counts, ExampleEpisode, Grid, Row, Summary, bounds_of
 from misstep.core.tables import TableSpec
 from misstep.core.task import SOLO, EpisodeKey
 from misstep.core.values import counted
@@ -139,10 +139,15 @@ def _add_derived_figures(summary: Summary, failures: FailureAggregator, run: _Sc
         summary.metrics |= provider.derive(summary.metrics, summary.slices)
 
 
+def episodes_by_cause(run: RunFile) -> list[list[ExampleEpisode]]:
+    """Return the failed episodes of each of the summary's causes, in the same order."""
+    _, failures = _summarize_by_mode(run)
+    return failures.episodes_by_cause(run.episodes(outcome="failed"))
+
+
 def cause_episodes(run: RunFile, number: int) -> list[EpisodeKey]:
     """Return the failed episodes of the summary's cause with this number."""
-    _, failures = _summarize_by_mode(run)
-    groups = failures.episodes_by_cause(run.episodes(outcome="failed"))
+    groups = episodes_by_cause(run)
     if not 1 <= number <= len(groups):
         raise InputError(
             f"there is no cause {number}: {run.path} has {counted(len(groups), 'cause')}, "
@@ -176,7 +181,8 @@ def _summarize_rows(run: _Scored, scored: Iterable[Row]) -> tuple[Summary, Failu
         suite=header.suite,
         model=model,
         agent=header.settings.agent,
-        player=player_name(model, header.settings.agent, header.settings.labelled(header.label)),
+        player=header.settings.label or played_by(header, model),
+        label=header.settings.label or "",
         complete=is_complete(counts, header),
         episodes=counts,
         success_bounds=bounds_of(counts.passed, counts.failed, unclear),
@@ -250,6 +256,11 @@ def model_of(header: RunHeader, used_tokens: bool) -> str | None:
     if not traits.uses_model or brings_its_own:
         return None
     return settings.model or None
+
+
+def played_by(header: RunHeader, model: str | None) -> str:
+    """Return a run's model and agent, which are its name unless it has a label."""
+    return player_name(model, header.settings.agent, header.settings.labelled(header.label))
 
 
 def player_name(model: str | None, agent: str, label: str = "") -> str:

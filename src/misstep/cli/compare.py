@@ -20,9 +20,10 @@ from misstep.cli.process import DONE, GATE_FAILED, INCOMPLETE
 from misstep.cli.tables import print_tables, table_request
 from misstep.core.errors import InputError
 from misstep.core.terminal import printable
+from misstep.core.values import well_formed
+from misstep.reports.comment import comment, with_short_names
 from misstep.reports.comparison import alerts, decision_sections
 from misstep.reports.junit import decision_junit
-from misstep.reports.tables import table_sections
 from misstep.runner.multi_run import EarlyStopping, RunConfig, run_many
 from misstep.runner.run import PreparedRun
 
@@ -96,6 +97,7 @@ def _print_comparison(
     everything: bool = False,
 ) -> int:
     """Print the comparison and return the exit status."""
+    runs = with_short_names(runs) if output.markdown else runs
     decision = decide(runs, config)
     if not output.junit:
         decision.tables = compared_tables(runs, table_request(output))
@@ -105,14 +107,13 @@ def _print_comparison(
         print_tables(decision.tables, output)
     elif output.junit:
         write_bytes(decision_junit(decision))
+    elif output.markdown:
+        write_bytes(well_formed(comment(decision, runs, config, everything)).encode())
     else:
         *details, verdicts = decision_sections(decision, everything)
-        if output.markdown:
-            print_sections([verdicts, *table_sections(decision.tables), *details], output)
-        else:
-            print_sections(details, output)
-            print_tables(decision.tables, output)
-            print_sections([verdicts], output)
+        print_sections(details, output)
+        print_tables(decision.tables, output)
+        print_sections([verdicts], output)
     sys.stdout.flush()
     if output.as_json or output.junit or output.markdown or output.csv:  # a CI log must say why too
         for line in alerts(decision):

@@ -21,7 +21,7 @@ FLAG_GROUPS = {
     "Execution": "concurrency workers scheduler send-keys retries request-timeout cache http port",
     "Comparison": "baseline vary early-stop strict keep-changed profile trend size",
     "Gate": "gate margin min-success min-task-success max-category max-forbidden allow-missing",
-    "Output": "out json markdown junit html all scorecard save-baseline",
+    "Output": "out label json markdown junit html all scorecard save-baseline",
     "Tables": "tables metric by csv",
 }
 

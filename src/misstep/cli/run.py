@@ -117,7 +117,7 @@ def _dry_run(suite: str, configs: Sequence[RunConfig], output: OutputOptions) ->
     if output.asks_for_table:
         raise InputError("a dry run measures nothing, so it takes no --metric, --by or --csv")
     with prints_to_stderr():  # a suite's code may print as it loads
-        forecasts = [estimate_run(suite, config.settings, config.label) for config in configs]
+        forecasts = [estimate_run(suite, c.settings, c.settings.label or c.label) for c in configs]
     if output.as_json:
         print_json({"format": 1, "dry_run": forecasts})
     else:
@@ -150,6 +150,11 @@ def _expand_sweep(sweep: SweepOptions, settings: Settings) -> list[RunConfig]:
         names_model = len(models) > 1 and uses_model
         words = [model if names_model else "", shown if len(sweep.agent) > 1 else "", label]
         found.append(RunConfig(own, " ".join(words).strip() or shown, label))
+    if settings.label and len(found) > 1:  # each adds what sets it apart
+        return [
+            run._replace(settings=replace(run.settings, label=f"{settings.label}, {run.name}"))
+            for run in found
+        ]
     return found
 
 
@@ -219,15 +224,15 @@ for a million tokens."""
     agent: str | None = None
     """The run's own agent again, if a secret in it was not stored."""
     extra: str | None = None
-    """The same, for its extra request fields."""
+    """The agent's extra request fields again, if a secret in them was not stored."""
     user_extra: str | None = None
-    """The same, for the simulated user's."""
+    """The simulated user's extra request fields again, if a secret in them was not stored."""
     judge_extra: str | None = None
-    """The same, for the judge's."""
+    """The judge's extra request fields again, if a secret in them was not stored."""
     user_base_url: str | None = None
-    """The same, for the simulated user's endpoint."""
+    """The simulated user's endpoint again, if a secret in it was not stored."""
     judge_base_url: str | None = None
-    """The same, for the judge's endpoint."""
+    """The judge's endpoint again, if a secret in it was not stored."""
 
 
 def resume(

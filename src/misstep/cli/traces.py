@@ -36,6 +36,8 @@ from misstep.traces.personal_data import Redactor
 class GradeSettings:
     """The settings of `run` that apply to grading. For a run file, its own are the defaults."""
 
+    label: str | None = None
+    """The run's name in reports, such as a branch. Default: its model and agent."""
     data: DataFolder = None
     seed: int | None = None
     """The seed of the worlds that calls are replayed on."""

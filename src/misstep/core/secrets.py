@@ -292,6 +292,14 @@ def storable(setting: str) -> str:
     return setting
 
 
+def without_credentials(text: str) -> str:
+    """Return text that is to be published, less known secrets and whatever looks like one."""
+    text = mask(text)
+    for start, end in reversed(credential_spans(text)):
+        text = text[:start] + NOT_STORED + text[end:]
+    return text
+
+
 def restored(record: T, marks: Iterable[str]) -> tuple[T, list[str]]:
     """Return a masked record with its variables filled in, and the marks that could not be."""
     values = {mark: os.environ.get(mark[1:-1], "").strip() for mark in marks}

@@ -43,6 +43,8 @@ class Settings:
     agent: str = "native"
     """`native`, `react`, `direct`, `cot`, `plan`, `reference`, `idle`, `python:FILE:FUNCTION`,
     `command:LINE` or `http:URL`."""
+    label: str | None = None
+    """The run's name in reports, such as a branch. Default: its model and agent."""
     trials: int = 1
     """Episodes for each task."""
     seed: int = 0
@@ -138,7 +140,7 @@ class Settings:
         return self.model == OWN_MODELS or bool(self.replace_model)
 
     def labelled(self, label: str) -> str:
-        """Return a run's label with its replaced models, which set it apart from others too."""
+        """Return what `--vary` changed with the replaced models, which set a run apart too."""
         replaced = (f"{new} for {old}" for old, new in self.replacements.items())
         return ", ".join(filter(None, [*replaced, label]))
 

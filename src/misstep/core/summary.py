@@ -100,7 +100,8 @@ class Summary(Struct, kw_only=True):
     suite: str
     model: str | None  # None when no model of the run's was the agent
     agent: str
-    player: str  # the two, named for people
+    player: str  # its label, or else the two, named for people
+    label: str = ""
     complete: bool
     episodes: Counts
     success_bounds: Bounds | None = None  # None if no episode is graded or unclear

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from misstep.analysis.comparison import SET_ASIDE_REASONS, BeforeAfter, CandidateRun, ComparedRun
 from misstep.analysis.decision import Decision, Standing
 from misstep.analysis.ranking import MIN_TASKS_TO_ORDER
+from misstep.analysis.results import EFFORT_METRICS
 from misstep.analysis.scaling import Scaling, ScalingPoint, Slope
 from misstep.analysis.settling import as_sentence
 from misstep.analysis.unclear import unclear_statement
@@ -22,13 +23,10 @@ _SCALING_LABELS = {"success": "Success without faults", "recovery_rate": "Recove
 
 def decision_sections(decision: Decision, everything: bool = False) -> list[ReportSection]:
     """Return a comparison as sections. The verdicts come last, where the eye lands."""
-    sections = [
-        _changes_section(each, None if everything else MAX_TASKS_SHOWN)
-        for each in decision.candidates
-    ]
+    sections = [_changes_section(each, everything) for each in decision.candidates]
     runs = decision.standings
     if len(runs) > 2 or decision.trend or any(run.cost for run in runs):
-        sections.append(_standings_section(decision))
+        sections.append(standings_section(decision))
     if decision.ranking:
         sections.append(ranking_section(decision.ranking))
     return [*sections, _verdict_section(decision)]
@@ -94,31 +92,38 @@ def verdict_sentence(each: CandidateRun, base: ComparedRun) -> str:
 
 
 def _verdict_section(decision: Decision) -> ReportSection:
+    gates = [line for side in decision.sides for line in _gate_lines(side)]
+    return verdict_table(decision)._replace(lines=[*verdict_lines(decision), *gates])
+
+
+def verdict_table(decision: Decision) -> ReportSection:
+    """Return each candidate's success beside the base's, with the test of the difference."""
     columns = ["Candidate", "Tasks", "Base", "Success", "Difference (95%)", "p", "Verdict"]
-    rows, lines = [], []
+    rows = []
     for each in decision.candidates:
         rates = [f"{r.value:.1%}" if r else "–" for r in (each.base_success, each.success)]
         test = (
             [format_points(each.difference), _format_p(each.p)] if each.difference else ["–", "–"]
         )
         rows.append([each.player, f"{each.tasks:,}", *rates, *test, _verdict_cell(each)])
+    title = f"{decision.base.suite}, against {decision.base.player}"
+    return ReportSection(title, (), columns, rows)
+
+
+def verdict_lines(decision: Decision, name: str = "") -> Iterator[str]:
+    """Yield the verdicts in words. `name` stands for a lone candidate's own."""
+    if (count := len(decision.candidates)) > 1:
+        yield f"Each p is corrected for {count} candidates; the intervals are not."
+    for each in decision.candidates:
         sentence, here = verdict_sentence(each, decision.base), each.on_these_tasks
         if _is_decided_only_here(each):
-            lines.append(f"For other tasks like these, {each.player} is {sentence}.")
-            lines.append(f"On these very tasks it is {here.verdict} (p {_format_p(here.p)}).")
+            yield f"For other tasks like these, {name or each.player} is {sentence}."
+            yield f"On these very tasks it is {here.verdict} (p {_format_p(here.p)})."
         else:
-            lines.append(f"{each.player} is {sentence}.")
+            yield f"{name.capitalize() or each.player} is {sentence}."
     if unclear := unclear_lines(decision.sides):
-        lines += [
-            "The figures are of the clear episodes; the verdicts allow for the rest.",
-            *unclear,
-        ]
-    lines += [line for side in decision.sides for line in _gate_lines(side)]
-    if len(rows) > 1:
-        lines.insert(0, f"Each p is corrected for {len(rows)} candidates; the intervals are not.")
-    return ReportSection(
-        f"{decision.base.suite}, against {decision.base.player}", lines, columns, rows
-    )
+        yield "The figures are of the clear episodes; the verdicts allow for the rest."
+        yield from unclear
 
 
 def _is_decided_only_here(each: CandidateRun) -> bool:
@@ -131,17 +136,49 @@ def _verdict_cell(each: CandidateRun) -> str:
     return each.verdict
 
 
-def _changes_section(each: CandidateRun, most: int | None) -> ReportSection:
+def _changes_section(each: CandidateRun, everything: bool) -> ReportSection:
+    shifts = shifts_section(each, f"What changed with {each.player}", everything)
+    effort = [_change_row(f"{name} an episode", name, shift) for name, shift in each.effort.items()]
+    regressed = _moved_tasks("Regressed", each.regressed, each, everything)
+    lines = [*regressed, *shifts.lines, *caveat_lines(each)]
+    return shifts._replace(lines=lines, rows=[*shifts.rows, *effort])
+
+
+def shifts_section(each: CandidateRun, title: str, everything: bool) -> ReportSection:
+    """Return how the causes of failure shifted, and the tasks that improved."""
     rows = [_change_row(f"failed on {name}", "", shift) for name, shift in each.missteps.items()]
-    rows += [_change_row(f"{name} an episode", name, shift) for name, shift in each.effort.items()]
-    lines = [*_moved_tasks("Regressed", each.regressed, each, most)]
-    lines += _moved_tasks("Improved", each.fixed, each, most)
+    lines = list(_moved_tasks("Improved", each.fixed, each, everything))
+    return ReportSection(title, lines, ["", "Base", "Candidate"], rows)
+
+
+def caveat_lines(each: CandidateRun) -> Iterator[str]:
+    """Yield the tasks that were not compared, and what else differs between the runs."""
     if aside := [
         f"{counted(n, 'task')} {SET_ASIDE_REASONS[why]}" for why, n in each.set_aside.items()
     ]:
-        lines.append(f"Set aside: {'; '.join(aside)}.")
-    lines += [f"Warning: {warning}." for warning in each.warnings]
-    return ReportSection(f"What changed with {each.player}", lines, ["", "Base", "Candidate"], rows)
+        yield f"Set aside: {'; '.join(aside)}."
+    yield from (f"Warning: {warning}." for warning in each.warnings)
+
+
+def effort_section(decision: Decision) -> ReportSection:
+    """Return each candidate's cost, latency, tokens and calls beside the base's."""
+    candidates = [each for each in decision.candidates if each.effort]
+    names = [name for name in EFFORT_METRICS if any(name in each.effort for each in candidates)]
+    rows = [[_effort_cell(name, each.effort.get(name)) for name in names] for each in candidates]
+    columns = [name.capitalize() for name in names]
+    if len(decision.candidates) > 1:
+        columns.insert(0, "Candidate")
+        rows = [[each.player, *row] for each, row in zip(candidates, rows, strict=True)]
+    unpriced = ["Dollars need a price in both runs."] * bool(rows and "cost" not in names)
+    return ReportSection("Cost for each episode", unpriced, columns, rows)
+
+
+def _effort_cell(name: str, shift: BeforeAfter | None) -> str:
+    if shift is None:
+        return "–"
+    before, after = (format_metric(name, x, False) for x in (shift.base, shift.candidate))
+    change = f" ({shift.candidate / shift.base - 1:+.0%})" if shift.base and before != after else ""
+    return f"{before} → {after}{change}"
 
 
 def _change_row(label: str, name: str, shift: BeforeAfter) -> list[str]:
@@ -152,16 +189,18 @@ def _change_row(label: str, name: str, shift: BeforeAfter) -> list[str]:
 
 
 def _moved_tasks(
-    word: str, tasks: list[str], each: CandidateRun, most: int | None
+    word: str, tasks: list[str], each: CandidateRun, everything: bool
 ) -> Iterator[str]:
     if tasks:
+        most = None if everything else MAX_TASKS_SHOWN
         shifts = ((task, each.changes[task]) for task in tasks[:most])
         shown = [f"{task} ({s.base:.0%} → {s.candidate:.0%})" for task, s in shifts]
         more = f", and {len(tasks) - len(shown):,} more" if len(shown) < len(tasks) else ""
         yield f"{word} ({len(tasks):,}): {', '.join(shown)}{more}"
 
 
-def _standings_section(decision: Decision) -> ReportSection:
+def standings_section(decision: Decision) -> ReportSection:
+    """Return every run's success and cost, with the trend if it was asked for."""
     runs, lines = decision.standings, []
     if trend := decision.trend:
         way = "rising" if trend.slope.value > 0 else "falling"
@@ -215,7 +254,7 @@ def scaling_sections(scaling: Scaling) -> list[ReportSection]:
 def _scaling_row(point: ScalingPoint) -> list[str]:
     rates = (point.success, point.recovery_rate)
     shown = [f"{with_interval('', rate)}, n={rate.n:,}" if rate else "–" for rate in rates]
-    return [point.run, point.model or "–", f"{point.parameters / 1e9:g}B", *shown]
+    return [point.label or point.run, point.model or "–", f"{point.parameters / 1e9:g}B", *shown]
 
 
 def _format_slope(slope: Slope | None) -> str:

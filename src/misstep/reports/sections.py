@@ -10,6 +10,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
+from misstep.core.secrets import mask
 from misstep.core.terminal import GUTTER
 from misstep.reports.formatting import one_line
 
@@ -19,7 +20,7 @@ _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 _MARKUP = re.compile(r"[&<>\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])")
 _LIST_MARKER = re.compile(r"^(\d*)([-+.)])(?=\s|-|$)")
 # GitHub makes mentions and links out of bare text; an invisible joiner breaks them up.
-_BARE_LINK = re.compile(r"@(?=\w)|:(?=//)|\bwww(?=\.)|#(?=\d)")
+_BARE_LINK = re.compile(r"@(?=\w)|:(?=//)|\bwww(?=\.)|#(?=\d)|\b(?i:gh)(?=-\d)")
 
 
 class ReportSection(NamedTuple):
@@ -60,24 +61,30 @@ def _terminal_parts(section: ReportSection) -> Iterator[RenderableType]:
 
 def as_markdown(sections: Iterable[ReportSection]) -> str:
     """Lay the sections out as Markdown."""
-    blocks = (block for s in sections if s.rows or s.lines for block in _markdown_blocks(s))
-    return "\n\n".join(blocks) + "\n"
+    bodies = ((escape_markdown(section.title), markdown_body(section)) for section in sections)
+    return "\n\n".join(f"### {title}\n\n{body}" for title, body in bodies if body) + "\n"
 
 
-def _markdown_blocks(section: ReportSection) -> Iterator[str]:
-    yield f"### {escape_markdown(section.title)}"
+def markdown_body(section: ReportSection) -> str:
+    """Return a section's table and sentences as Markdown, without its title."""
+    table = ""
     if section.rows:
         head, *body = ([*map(escape_markdown, row)] for row in (section.columns, *section.rows))
         rule = ["--:" if section.holds_numbers(place) else "---" for place in range(len(head))]
-        yield "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *body))
-    if section.lines:
-        lines = (_LIST_MARKER.sub(r"\1\\\2", escape_markdown(line)) for line in section.lines)
-        yield "\n".join(f"- {line}" for line in lines)
+        table = "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *body))
+    return "\n\n".join(filter(None, [table, markdown_list(section.lines)]))
+
+
+def markdown_list(lines: Iterable[str]) -> str:
+    """Return the lines as a list that shows each as it is."""
+    items = (_LIST_MARKER.sub(r"\1\\\2", escape_markdown(line)) for line in lines)
+    return "\n".join(f"- {item}" for item in items)
 
 
 def escape_markdown(text: str) -> str:
-    """Return Markdown that shows the text as it is."""
-    safe = _MARKUP.sub(lambda found: _ENTITIES.get(found[0], f"\\{found[0]}"), one_line(text))
+    """Return Markdown that shows the text as it is, less any secret."""
+    plain = one_line(mask(text))
+    safe = _MARKUP.sub(lambda found: _ENTITIES.get(found[0], f"\\{found[0]}"), plain)
     return _BARE_LINK.sub(r"\g<0>&#8288;", safe)
 
 

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from misstep.agents import agent_traits
 from misstep.analysis.settling import settle_command
+from misstep.analysis.summary import player_name
 from misstep.analysis.unclear import format_bounds
 from misstep.core.records import INJECTION, NO_FAULT, Episode
 from misstep.core.stats import Estimate
@@ -119,7 +120,11 @@ def _how_to_settle(summary: Summary) -> Iterator[str]:
 def _headline(summary: Summary) -> Iterator[Text]:
     """Yield the lines that say who ran what, the success rate, and anything amiss with the run."""
     counts = summary.episodes
-    yield Text(one_line(f"{summary.suite}, played by {summary.player}"), "bold")
+    title = f"{summary.suite}, played by {summary.player}"
+    if summary.label:
+        player = player_name(summary.model, summary.agent)
+        title = f"{summary.label}: {summary.suite}, played by {player}"
+    yield Text(one_line(title), "bold")
     if counts.unclear:
         yield from _unclear_headline(summary)
     elif success := summary.metrics.get("success"):

@@ -32,7 +32,10 @@ from misstep.runner.trace_import import import_traces
 from misstep.suites.loader import load_suite, portable_source
 
 # The fields of the header that tell how the episodes were run.
-_KEPT_HEADER_FIELDS = ("code", "folder", "spent", "tools", "label", "shared", "models", "verifies")
+_KEPT_HEADER_FIELDS = (
+    *("code", "folder", "spent", "tools", "label", "shared", "models", "verifies"),
+    "instructions",
+)
 
 
 async def regrade_run(

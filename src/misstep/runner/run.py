@@ -168,6 +168,8 @@ async def prepare_run(
     async with open_executor(source, suite, tasks, settings, start_agent=start_agent) as executor:
         header = new_header(suite.name, portable_source(source), settings, tasks)
         header.planned, header.shared, header.code = len(keys), dict(suite.shared), code
+        if "instructions" in suite.shared and not suite.application:
+            header.instructions = suite.instructions
         await suite.discover_tools()
         header.tools = _which_tools_write(suite)
         yield PreparedRun(suite, tasks, keys, header, executor)

@@ -96,7 +96,8 @@ class RunHeader(msgspec.Struct, kw_only=True):
     rivals: int = 0  # how many others it ran against, if it could be stopped early
     code: dict[str, str] = {}  # a digest of each file of the agent's, and of the suite's helpers
     absent: list[str] = []  # tasks of the suite that it was graded against, and has no episode of
-    label: str = ""  # what sets it apart from other runs of one command, beside its model and agent
+    label: str = ""  # what `--vary` changed in it; the name from `--label` is in `settings`
+    instructions: str | None = None  # a suite file's, so that a comparison can show an edit
     models: dict[str, str] = {}  # those of all its episodes; see `Episode.models`
     verifies: VerificationPlan | None = None  # set if it holds only what another run had failed
 
@@ -404,8 +405,9 @@ def refuse_existing(path: Path) -> None:
 
 def _header_json(header: RunHeader) -> str:
     settings = storable_settings(header.settings)
-    stopped, notes = secrets.masked((header.stopped, header.notes))
-    return _json_text(replace(header, settings=settings, stopped=stopped, notes=notes))
+    texts = {name: getattr(header, name) for name in ("stopped", "notes", "instructions")}
+    masked = {name: secrets.masked(text) for name, text in texts.items()}
+    return _json_text(replace(header, settings=settings, **masked))
 
 
 def storable_settings(settings: Settings) -> Settings:
@@ -423,6 +425,7 @@ def storable_settings(settings: Settings) -> Settings:
     changes |= {
         name: secrets.storable(text) for name in _TEXT_SETTINGS if (text := getattr(settings, name))
     }
+    changes["label"] = secrets.mask(settings.label or "").strip() or None
     options = {key: _storable_option(key, text) for key, text in settings.options.items()}
     return dataclasses.replace(settings, **changes, options=options)
 

@@ -196,6 +196,7 @@ def _other_changes(old: RunHeader, new: RunHeader) -> list[str]:
 def _settings_now(stored: Settings, given: Mapping[str, Any], home: Path) -> Settings:
     """Return the run's settings with those given, whose paths start from the working folder."""
     changes = {**given, "cache": False, "options": stored.options | given.get("options", {})}
+    changes["label"] = None  # it named the agent as it was before the change
     if "agent" in given and is_program(given["agent"]) and not Path.cwd().samefile(home):
         changes["agent"] = from_working_folder(given["agent"], Path.cwd(), home)
     if given.get("data"):
