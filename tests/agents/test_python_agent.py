@@ -127,3 +127,12 @@ def test_where_nest_asyncio_is_installed_the_loop_is_one_that_it_can_patch(cli, 
             return str(isinstance(asyncio.get_running_loop(), asyncio.BaseEventLoop))
     """)
     assert cli.run(write_suite([task([], says="True")]), "--agent", agent).outcomes == ["passed"]
+
+
+@pytest.mark.parametrize("isolate", ["on", "off"])
+@pytest.mark.parametrize("work", ['ctx.call("list_plans", {}).text', 'ctx.say("Hi") and "Bye"'])
+def test_a_plain_function_that_cannot_await_is_refused_and_not_blamed(cli, isolate, work):
+    agent = write_agent(f"import os\ndef agent(ctx):\n    return os.sep and {work}")
+    suite = write_suite([task([], says=["basic"])])
+    result = cli("run", suite, "--agent", agent, "-o", f"isolate={isolate}")
+    assert (result.status, "must be an `async def`" in result.err) == (2, True)

@@ -6,15 +6,15 @@ block. Either way its `Context` reaches the episode through an `_EpisodeHost`.
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from misstep.agents.base import Agent, AgentError, EpisodeHandle, TurnCounter, seen_by_agent
 from misstep.agents.bridge.connection import BridgeConnection, ConnectionClosed, LoopbackServer
-from misstep.agents.programs.context import Context
+from misstep.agents.programs.context import Context, HostConnection
 from misstep.core.chat import Models
 from misstep.core.errors import (
     EpisodeError,
@@ -68,8 +68,8 @@ class _PythonAgent:
         async with _EpisodeHost(handle, self._models, self._loopback) as host:
             if process:
                 return await host.connection.supervise(self._run_in(process, host))
-            context = Context(host, host.describe(), has_tools=True)
-            return await _closing_words(_call(self._function, context), self._is_alone)
+            with _context_for(self._function, host, host.describe()) as context:
+                return await _closing_words(_call(self._function, context), self._is_alone)
 
     async def _run_in(self, process: "CodeProcess", host: "_EpisodeHost") -> str | None:
         from misstep.worlds.isolation.process import ProcessEnded
@@ -150,17 +150,52 @@ class _EpisodeHost(AsyncExitStack):
 
 async def _run_here(function: AgentFunction, description: JsonObject, is_alone: bool) -> str | None:
     """Run the agent in the episode's process. A sync one gets a thread, to leave the loop free."""
-    context = Context(current_service.get(), description, has_tools=True)
     try:
-        if inspect.iscoroutinefunction(function):
-            return await _closing_words(function(context), is_alone)
-        return await _closing_words(_call_on_thread(function, context), is_alone)
+        with _context_for(function, current_service.get(), description) as context:
+            if inspect.iscoroutinefunction(function):
+                return await _closing_words(function(context), is_alone)
+            return await _closing_words(_call_on_thread(function, context), is_alone)
     except (EpisodeError, InputError, RunStopped, KeyboardInterrupt):
         raise
     except BaseException as error:
         if is_cancellation(error):
             raise
         raise AgentError(f"the agent raised {describe_exception(error)}") from None
+
+
+class _WatchedContext(Context):
+    """The `Context` of a plain function, which keeps the coroutines that it has given out."""
+
+    def __init__(self, host: HostConnection, description: JsonObject) -> None:
+        super().__init__(host, description, has_tools=True)
+        self.given: list[Any] = []
+
+    def call(self, *args: Any, **named: Any) -> Any:
+        self.given.append(work := super().call(*args, **named))
+        return work
+
+    def say(self, *args: Any, **named: Any) -> Any:
+        self.given.append(work := super().say(*args, **named))
+        return work
+
+
+@contextmanager
+def _context_for(
+    function: AgentFunction, host: HostConnection, description: JsonObject
+) -> Iterator[Context]:
+    """Yield the agent's `Context`. Raises `InputError` if it could not await what it asked for."""
+    if inspect.iscoroutinefunction(function):
+        yield Context(host, description, has_tools=True)
+        return
+    context = _WatchedContext(host, description)
+    try:
+        yield context
+    finally:
+        works = filter(inspect.iscoroutine, context.given)
+        if idle := [w for w in works if inspect.getcoroutinestate(w) == inspect.CORO_CREATED]:
+            for work in idle:
+                work.close()
+            raise InputError("the agent must be an `async def`, and await `ctx.call` and `ctx.say`")
 
 
 async def _call(function: AgentFunction, context: Context) -> Any:
