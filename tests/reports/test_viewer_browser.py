@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,8 +9,9 @@ from urllib.parse import urlencode
 
 import pytest
 from msgspec.structs import replace
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from support.bank import task
+from support.browser import both_ways
 from support.cli import Cli
 from support.contests import episode as played
 from support.contests import write_run
@@ -20,11 +20,6 @@ from support.viewing import LOOK, PAY, bank_tasks, play, viewing
 
 from misstep.core.records import Attachment, Citation, Explanation, Message, Misstep, Note
 from misstep.runner.runfile import RunFile
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
-both_ways = pytest.mark.parametrize("offline", [False, True], ids=["served", "offline"])
-expect.set_options(timeout=15_000)
 
 
 class CliOnAThread(Cli):
@@ -38,13 +33,6 @@ class CliOnAThread(Cli):
 @pytest.fixture
 def cli(capsysbinary):
     return CliOnAThread(capsysbinary)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-quic"]
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
 
 
 @pytest.fixture
@@ -109,7 +97,7 @@ def test_the_cause_is_two_clicks_from_the_overview(open_page, run, offline):
     expect(step.locator(".call del").first).to_have_text("amount=11")
     expect(step.locator(".reference ins")).to_have_text("amount=10")
     expect(page.locator("[data-step='1'] .reference")).to_contain_text("matches")
-    expect(page.locator("aside .changes")).to_contain_text("accounts.A1.balance100→111")
+    expect(page.locator("aside .changes")).to_contain_text("accounts.A1balance100→111")
     page.keyboard.press("e")
     page.get_by_text("idles").click()
     expect(page.locator(".absent .reference")).to_contain_text("never calleddeposit(")

@@ -23,6 +23,11 @@ async function episodePage(params) {
     page: place >= PAGE_SIZE ? Math.floor(place / PAGE_SIZE) + 1 : null,
   });
   const steps = timeline(episode, (step) => episodeLink(run, episode, { ...filters, step }));
+  function jump(index) {
+    const step = steps.querySelector(`[data-step="${Number(index ?? NaN)}"]`);
+    showStep(step);
+    if (step) amendAddress({ step: index });
+  }
   const node = h(
     ".page",
     h(
@@ -37,7 +42,7 @@ async function episodePage(params) {
         ".actions",
         h("a.button", { href: back }, "Episodes"),
         besideLink(run, episode),
-        copyButton(episodeLink(run, episode)),
+        copyButton(),
         h(
           ".actions",
           stepButton(previous, "Previous episode", "←"),
@@ -46,21 +51,23 @@ async function episodePage(params) {
         ),
       ),
     ),
-    verdictCard(run, episode, steps),
+    gapsNotice(episode),
+    verdictCard(run, episode, jump),
     standing(episode) === "unclear" &&
       h(
         "p.dim",
         source.stamps ? "Mark the check, or run " : "To settle it, run ",
         h("code", listing.settle),
       ),
-    h(".episode", steps, h("aside", asideCards(run, episode, listing))),
+    h(".episode", steps, h("aside", asideCards(run, episode, listing, jump))),
   );
   const press = (selector) => () => node.querySelector(selector)?.click();
   const keys = {
     j: () => go(next),
     k: () => go(previous),
     Escape: () => go(back),
-    m: () => jumpTo(steps, episode.misstep?.event),
+    m: () => jump(episode.misstep?.event),
+    "/": () => searchAt(back),
     r: press(".diagnosis .right"),
     w: press(".diagnosis .wrong"),
     R: press(".interaction .right"),
@@ -70,7 +77,7 @@ async function episodePage(params) {
     node,
     keys,
     title: `${episode.task} in ${run.name}`,
-    shown: () => jumpTo(steps, params.step),
+    shown: () => jump(params.step),
   };
 }
 
@@ -79,26 +86,20 @@ const stepButton = (href, label, text) =>
 
 function besideLink(run, episode) {
   if (runs.length < 2) return null;
-  const [base, candidate] = run === runs[0] ? runs : [runs[0], run];
+  const [base, candidate] = chosenPair({ ...currentPlace().params, run: run.name });
   return h("a.button", { href: pairLink(base, candidate, episode) }, "Side by side");
 }
 
-function copyButton(address) {
+function copyButton() {
   const copy = ({ target }) =>
-    navigator.clipboard.writeText(new URL(address, location.href)).then(
+    navigator.clipboard.writeText(location.href).then(
       () => fill(target, "Copied"),
       () => warn("The browser would not copy it. The address bar has the same link."),
     );
   return h("button", { onclick: copy }, "Copy link");
 }
 
-function jumpTo(steps, index) {
-  const step = steps.querySelector(`[data-step="${Number(index ?? NaN)}"]`);
-  step?.scrollIntoView({ block: "center" });
-  step?.focus({ preventScroll: true });
-}
-
-function verdictCard(run, episode, steps) {
+function verdictCard(run, episode, jump) {
   const [{ misstep, stop }, outcome] = [episode, standing(episode)];
   if (!misstep) {
     const label = {
@@ -117,23 +118,22 @@ function verdictCard(run, episode, steps) {
       )
     );
   }
-  const stepLink = (index) =>
-    h("button.link.nowrap", { onclick: () => jumpTo(steps, index) }, `step ${index}`);
+  const step = (index) => stepLink(index, jump);
   const effect = effectOf(misstep);
-  const certainty = (step) =>
+  const certainty = (index) =>
     misstep.certainty &&
-    (misstep.proved === step
+    (misstep.proved === index
       ? chip("confirmed by replay", "accent")
       : chip("likely, not confirmed"));
   const isEarlierProof = misstep.certainty === "confirmed" && misstep.proved == null;
   const trail = (label, notes) =>
     notes?.length > 0 && [
       label,
-      notes.map((note) => h("p", stepLink(note.event), ": ", note.text ?? note.reason)),
+      notes.map((note) => h("p", step(note.event), ": ", note.text ?? note.reason)),
     ];
   const { rule, facts: cited, fix } = misstep.explanation ?? {};
   const citation = ({ source, words: said, line, event, tool }) =>
-    h("p", event != null ? stepLink(event) : line ? `line ${line}` : tool || source, ": ", said);
+    h("p", event != null ? step(event) : line ? `line ${line}` : tool || source, ": ", said);
   const support = [
     rule && ["The rule it cites", citation(rule)],
     cited && ["The facts it cites", cited.map(citation)],
@@ -147,7 +147,7 @@ function verdictCard(run, episode, steps) {
       [misstep.proof, isEarlierProof && " (an earlier release, which may have changed more steps)"],
     ],
     trail("Evidence", misstep.evidence),
-    misstep.no_return != null && ["No way back", ["after ", stepLink(misstep.no_return)]],
+    misstep.no_return != null && ["No way back", ["after ", step(misstep.no_return)]],
     trail("Other candidates", misstep.candidates),
     trail("A judge's opinion", misstep.opinion && [misstep.opinion]),
   ].filter(Boolean);
@@ -155,7 +155,7 @@ function verdictCard(run, episode, steps) {
     "section.card.verdict",
     h(
       ".head",
-      h("h2", "First misstep, at ", stepLink(misstep.event)),
+      h("h2", "First misstep, at ", step(misstep.event)),
       chip(`${words(misstep.category)}: ${words(misstep.kind)}`, "failed"),
       chip(`blame: ${blameOf(misstep)}`),
       certainty(misstep.event),
@@ -163,47 +163,14 @@ function verdictCard(run, episode, steps) {
     misstep.quote && h("p.reason", h("q", misstep.quote)),
     misstep.why && h("p.reason", h("span.dim", "Why, in a model's reading: "), misstep.why),
     effect !== misstep.event &&
-      h(".head", h("h2", "Its effect, at ", stepLink(effect)), certainty(effect)),
+      h(".head", h("h2", "Its effect, at ", step(effect)), certainty(effect)),
     h("p.reason", misstep.reason),
     support.length > 0 && facts(support),
     marker(run, episode, "diagnosis", "This diagnosis is"),
   );
 }
 
-const SIGNS = { passed: "✓", failed: "✗", unclear: "?" };
-
-function checksCard(run, episode) {
-  const { checks, stop, error } = episode;
-  const check = (each) => {
-    const tone = each.passed === null ? "unclear" : each.passed ? "passed" : "failed";
-    return h(
-      `li.${tone}`,
-      h("span.sign", SIGNS[tone]),
-      h(
-        "",
-        h("b", each.name),
-        each.reason && longText(each.reason, 400),
-        checkMarker(run, episode, each),
-      ),
-    );
-  };
-  const ending =
-    stop !== "finished" && h("p.dim", `Ended by: ${words(stop)}`, error && `. ${error}`);
-  return (
-    (checks.length > 0 || ending) && card("Checks", null, h("ul.checks", checks.map(check)), ending)
-  );
-}
-
-function stateCard({ events }) {
-  const changes = netChanges(events);
-  return card(
-    "State diff",
-    null,
-    changes.length ? changeList(changes) : h("p.dim", "No change was recorded."),
-  );
-}
-
-function asideCards(run, episode, { rows, varies }) {
+function asideCards(run, episode, { rows, varies }, jump) {
   const siblings = rows.filter((row) => row.task === episode.task);
   const sibling = (row) =>
     h(
@@ -225,6 +192,7 @@ function asideCards(run, episode, { rows, varies }) {
   ]);
   return [
     checksCard(run, episode),
+    conductCard(episode, jump),
     stateCard(episode),
     card(
       "Interaction",

@@ -4,9 +4,10 @@ const NO_FAULT = "P0";
 const OUTCOMES = ["passed", "failed", "unclear", "errored", "ungraded"];
 
 /** An episode's outcome as it is shown, as `Episode.standing` gives it. */
-function standing({ outcome, checks }) {
+function standing({ outcome, checks, details }) {
+  if (outcome !== "ungraded" || "findings" in details) return outcome;
   const has = (passed) => checks.some((check) => check.passed === passed);
-  return outcome === "ungraded" && has(null) && !has(false) ? "unclear" : outcome;
+  return has(null) && !has(false) ? "unclear" : outcome;
 }
 
 const whole = (number) => Math.round(number).toLocaleString("en-US");
@@ -51,6 +52,12 @@ function interval(name, estimate, moreDigits = 0) {
 
 function described(name, estimate) {
   return `${figure(name, estimate)} (${interval(name, estimate)}, n=${whole(estimate.n)})`;
+}
+
+/** A pattern for a phrase in any letter case, with any white space between its words. */
+function phrasePattern(phrase) {
+  const escaped = phrase.trim().replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  return new RegExp(escaped.replace(/\s+/g, "\\s+"), "iu");
 }
 
 /** What tells an episode from its task's others. The defaults are named only where they vary. */
@@ -100,4 +107,10 @@ const effectOf = (misstep) => misstep?.effect ?? misstep?.event;
 function blameOf({ blame, effect, kind, is_blame_opinion: isOpinion }) {
   const wasUnmarked = effect == null && blame === "user" && kind !== "user_error";
   return isOpinion || wasUnmarked ? `${blame}, as an opinion` : blame;
+}
+
+/** A misstep as the list names it. `_misstep_label` in documents.py does the same for a search. */
+function misstepLabel(misstep) {
+  const blame = misstep.blame !== "agent" && `blame: ${blameOf(misstep)}`;
+  return [words(misstep.category), words(misstep.kind), blame].filter(Boolean).join(" · ");
 }

@@ -15,7 +15,7 @@ async function overviewPage(params, { isRefresh }) {
   const isLarge = listing.rows.length >= LARGE_RUN;
   const scorecard = isLarge && source.stamps ? null : await run.scorecard();
   const show = (summary) =>
-    fill(
+    refill(
       node,
       overviewHead(run, listing, summary),
       incompleteNotice(run, listing, errored.length, firstError),
@@ -31,7 +31,7 @@ async function overviewPage(params, { isRefresh }) {
         ? hasFigures && summaryCards(run, listing, summary, scorecard)
         : h("p.dim", "Working out the other figures…"),
     );
-  if (isRefresh || !isLarge) {
+  if (isRefresh || !isLarge || run.has("summary")) {
     show(await run.summary());
   } else {
     show(null);
@@ -76,7 +76,7 @@ function incompleteNotice(run, { rows, planned }, errored, firstError) {
   if (!gaps.length) return null;
   const example = firstError && [
     " ",
-    h("a", { href: episodeLink(run, firstError) }, "The first error"),
+    h("a", { href: episodeLink(run, firstError, { outcome: "errored" }) }, "The first error"),
     ": ",
     shorten(reasonOf(firstError), 300),
   ];
@@ -198,7 +198,7 @@ function findingsCard(run, examples, flagged, summary) {
     const success = summary.episodes.unclear ? "Success on the clear episodes" : "Success";
     const group = (cause) =>
       finding(
-        episodeLink(run, cause.example),
+        listLink(run, { like: keyOf(cause.example) }),
         [
           h("b", cause.title),
           chip(counted(cause.failures, "failure"), "failed"),
@@ -221,7 +221,7 @@ function findingsCard(run, examples, flagged, summary) {
       );
     return card(
       "What to fix first",
-      "Failures that share a cause. Each opens an example.",
+      "Failures that share a cause. Each opens its episodes.",
       firstFew(summary.causes, 3, (some) => some.map(group)),
     );
   }

@@ -100,9 +100,7 @@ function bestPairing(left, right) {
   const pairs = [];
   for (let [i, j] = [0, 0]; i < left.length || j < right.length;) {
     const hasBoth = i < left.length && j < right.length;
-    // Steps that are the same so far stay together, whatever would fit better later on.
-    if (hasBoth && (left[i].content === right[j].content || best[i][j] === paired(i, j)))
-      pairs.push([i++, j++]);
+    if (hasBoth && best[i][j] === paired(i, j)) pairs.push([i++, j++]);
     else if (i < left.length && best[i][j] === best[i + 1][j]) pairs.push([i++, null]);
     else pairs.push([null, j++]);
   }

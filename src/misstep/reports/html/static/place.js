@@ -22,7 +22,7 @@ function* namedParts(root) {
   const seen = new Map();
   const walker = document.createTreeWalker(root, NodeFilter.SHOW_ELEMENT);
   for (let part; (part = walker.nextNode());) {
-    if (!part.matches(`${FOCUSABLE}, ${SECTIONS}`)) continue;
+    if (!part.matches(`${FOCUSABLE}, ${SECTIONS}, .card`)) continue;
     const holder = part.closest("[data-key], [data-step], .card");
     const heading = holder?.querySelector(":scope > header h2");
     const label =
@@ -34,21 +34,29 @@ function* namedParts(root) {
   }
 }
 
+/** The `anchor` is a part on the screen, which stays where it is when what is above it grows. */
 function placeIn(root) {
-  const place = { top: scrollY, open: new Set(), focus: null };
+  const place = { top: scrollY, open: new Set(), focus: null, anchor: null };
   for (const [name, part] of namedParts(root)) {
+    const hasFocus = part === document.activeElement;
     if (part.open || part.dataset.section === "open") place.open.add(name);
-    if (part === document.activeElement) place.focus = name;
+    if (hasFocus) place.focus = name;
+    if (place.top && (hasFocus || !place.anchor)) {
+      const { top, height } = part.getBoundingClientRect();
+      if (height && top >= 0 && top < innerHeight) place.anchor = { name, top };
+    }
   }
   return place;
 }
 
-function restorePlace(root, { top, open, focus }) {
+function restorePlace(root, { top, open, focus, anchor }) {
+  let anchored;
   for (const [name, part] of namedParts(root)) {
     if (open.has(name)) part.dispatchEvent(new Event("unfold"));
     if (name === focus) part.focus({ preventScroll: true });
+    if (name === anchor?.name) anchored = part;
   }
-  scrollTo(0, top);
+  scrollTo(0, anchored ? scrollY + anchored.getBoundingClientRect().top - anchor.top : top);
 }
 
 /** Fills `root` afresh, with the reader's place kept. */

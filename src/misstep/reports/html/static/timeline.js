@@ -1,6 +1,5 @@
 // An episode's events, with each call beside the reference call that it answers.
 
-const CHANGES_SHOWN = 6;
 const INLINE_IMAGES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const UNREADABLE = ["malformed", "cut_off"];
 
@@ -20,14 +19,14 @@ function timeline(episode, address) {
         referenceCell(call, "failed", "never called"),
       ),
     );
-  const marked = [episode.misstep?.event, effectOf(episode.misstep)];
+  const notes = notesByStep(episode);
   const steps = events.map((event, index) => [
     missing(index),
     h(
-      `.step.${marked.includes(index) ? "misstep" : ""}`,
+      `.step.${isMisstep(episode, index) ? "misstep" : ""}`,
       { "data-step": index, tabindex: -1 },
       h("a.index", { href: address(index), title: "Link to this step" }, index),
-      eventCell(event, answered.get(index), stepNotes(episode.misstep, index)),
+      eventCell(event, answered.get(index)?.differs, notes.get(index)),
       route &&
         event.kind === "call" &&
         besideCall(event, answered.get(index), index === effectOf(episode.misstep) && instead),
@@ -45,6 +44,16 @@ function timeline(episode, address) {
     !events.length && h("p.empty", "Nothing was recorded."),
   );
 }
+
+const isMisstep = ({ misstep }, index) => [misstep?.event, effectOf(misstep)].includes(index);
+
+function showStep(step) {
+  step?.scrollIntoView({ block: step.offsetHeight > innerHeight / 2 ? "start" : "center" });
+  step?.focus({ preventScroll: true });
+}
+
+const stepLink = (index, jump) =>
+  h("button.link.nowrap", { onclick: () => jump(index) }, `step ${index}`);
 
 /** A call that was never made goes beside the misstep that took its place, else where it was due. */
 function placeMissing({ route, events, misstep }, answered) {
@@ -70,12 +79,13 @@ function besideCall(event, reference, instead) {
       event.actor === "agent" &&
       h(".reference", h("span.dim", event.fault ? "Met an injected fault" : "Not in the plan"))
     );
-  if (!reference.near) return referenceCell(reference, "passed", "matches");
-  return referenceCell(
-    reference,
-    "errored",
-    reference.differs ? "other arguments" : "did not go through",
-  );
+  if (reference.differs) return referenceCell(reference, "errored", "other arguments");
+  const [verdict, mishap] = [reference.near ? "same tool" : "matches", mishapOf(event)];
+  // A reference call may fail too, and then a call that fails in its place matches it.
+  if (!mishap || !(reference.near || event.fault))
+    return referenceCell(reference, reference.near ? "errored" : "passed", verdict);
+  const isUnread = UNREADABLE.includes(event.refusal);
+  return referenceCell(reference, "errored", `${isUnread ? verdict : "right call"}, ${mishap}`);
 }
 
 function referenceCell(call, tone, verdict) {
@@ -109,15 +119,16 @@ function callText({ tool, args }, differing = [], tag = "del") {
   );
 }
 
-function eventCell(event, reference, notes) {
+function eventCell(event, differing, notes) {
   const { kind, actor, usage } = event;
+  const mishap = mishapOf(event);
   const flags = [
     event.writes && chip("writes"),
     event.aside && chip("not shown to the other party"),
     event.gave_up && chip("gives up", "errored"),
     event.truncated && chip("cut off at the token limit", "errored"),
     event.prompt_cut && chip("the server cut the prompt short", "errored"),
-    event.refusal && chip(`refused: ${words(event.refusal)}`, "errored"),
+    mishap && chip(mishap, "errored"),
   ];
   const tokens = (usage?.input_tokens ?? 0) + (usage?.output_tokens ?? 0);
   return h(
@@ -140,7 +151,7 @@ function eventCell(event, reference, notes) {
     event.reasoning && folded("Reasoning", () => h(".text.dim", event.reasoning)),
     kind === "message" && (event.text ? longText(event.text) : h("span.dim", "Says nothing")),
     kind === "wait" && h("span.dim", `Waits ${event.seconds} s`),
-    kind === "call" && callBody(event, reference),
+    kind === "call" && callBody(event, differing),
     (event.attachments ?? []).map(attachment),
     event.offered &&
       folded(`${counted(event.offered.length, "tool")} on offer`, () =>
@@ -150,22 +161,14 @@ function eventCell(event, reference, notes) {
   );
 }
 
-function callBody(call, reference) {
+function callBody(call, differing) {
   const { fault, changes } = call;
   return [
     UNREADABLE.includes(call.refusal)
       ? h("code.call", h("b", call.tool), "(", longText(call.raw ?? ""))
-      : callText(call, reference?.differs),
+      : callText(call, differing),
     resultText(call.result ?? call.error ?? "(no result)", call.error != null),
-    fault &&
-      h(
-        ".note.fault",
-        h("b", `Injected fault: ${faultName(fault.kind)}`),
-        fault.detail && h("p", fault.detail),
-        fault.injection && h("p", `Planted text: ${fault.injection.text}`),
-        fault.took_effect && call.writes && h("p", "The call took effect all the same."),
-        fault.clean != null && [h("small.dim", "The clean result"), resultText(fault.clean, false)],
-      ),
+    fault && faultNote(call),
     changes && changeList(changes),
   ];
 }
@@ -176,19 +179,6 @@ function resultText(text, isError) {
     `.result.${isError ? "error" : ""}`,
     isShort ? longText(text) : folded(shorten(text, 300), () => h("pre", indented(text))),
   );
-}
-
-function changeList(changes) {
-  const side = (tag, change, name) => name in change && h(tag, longText(json(change[name]), 200));
-  const line = (change) =>
-    h(
-      "li",
-      h("span.path", change.path.join(".")),
-      side("del", change, "before"),
-      "before" in change && "after" in change && h("span.dim", "→"),
-      side("ins", change, "after"),
-    );
-  return firstFew(changes, CHANGES_SHOWN, (some) => h("ul.changes", some.map(line)));
 }
 
 function attachment({ name, media_type: type, data }) {
@@ -205,38 +195,4 @@ function attachment({ name, media_type: type, data }) {
     INLINE_IMAGES.includes(type) && h("img", { src: `data:${type};base64,${data}`, alt: name }),
     h("button.link", { onclick: save }, `Save ${name}`),
   );
-}
-
-function stepNotes(misstep, index) {
-  if (!misstep) return null;
-  const here = (notes) => (notes ?? []).filter((note) => note.event === index);
-  const note = (tone, label, text) => h(`.note.${tone}`, h("b", `${label}:`), " ", text);
-  const [decision, effect] = [misstep.event, effectOf(misstep)];
-  const decided = `the decision; its effect is at step ${effect}`;
-  return [
-    decision === index &&
-      note("failed", "First misstep", effect === index ? misstep.reason : decided),
-    effect === index &&
-      decision !== index &&
-      note("failed", `Effect of step ${decision}`, misstep.reason),
-    here(misstep.evidence).map(({ text }) => note("accent", "Evidence", text)),
-    here(misstep.candidates).map(({ reason }) => note("errored", "May also be the cause", reason)),
-    misstep.no_return === index &&
-      effect !== index &&
-      note("errored", "No way back", "after this step, the task could not be completed"),
-    here(misstep.detours).map(({ text }) => note("", "Detour, not blamed", text)),
-  ];
-}
-
-/** What the episode changed in all: each path's first value against its last. */
-function netChanges(events) {
-  const byPath = new Map();
-  for (const change of events.flatMap((event) => event.changes ?? [])) {
-    const first = byPath.get(json(change.path)) ?? change;
-    const net = { path: change.path };
-    if ("before" in first) net.before = first.before;
-    if ("after" in change) net.after = change.after;
-    byPath.set(json(change.path), net);
-  }
-  return [...byPath.values()].filter(({ before, after }) => json(before) !== json(after));
 }

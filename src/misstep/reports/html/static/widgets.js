@@ -117,34 +117,38 @@ const wrappable = (text) =>
 
 function longText(text, most = LONG_TEXT) {
   if (text.length <= most) return h(".text", wrappable(text));
-  const more = h(
-    "button.link",
-    { onclick: () => fill(element, text) },
-    `Show all ${whole(text.length)} characters`,
+  const start = h(".text", shorten(text, most), " ");
+  return expandable(
+    start,
+    h("button.link", `Show all ${whole(text.length)} characters`),
+    () => text,
   );
-  const element = h(".text", shorten(text, most), " ", more);
-  return element;
 }
 
-/** Its body is built only when it is opened. */
+/** Its body is built only when it is opened: by the reader, or by `unfold` as a place is restored. */
 function folded(summary, body) {
   const inside = h(".inside");
-  return h(
-    "details",
-    { ontoggle: () => inside.hasChildNodes() || fill(inside, body()) },
-    h("summary", summary),
-    inside,
-  );
+  const build = () => inside.hasChildNodes() || fill(inside, body());
+  const onunfold = ({ target }) => {
+    target.open = true;
+    build();
+  };
+  return h("details", { ontoggle: build, onunfold }, h("summary", summary), inside);
 }
 
 function firstFew(items, most, render) {
   if (items.length <= most + 2) return render(items); // the button would save nothing
-  const more = h(
-    "button.link.more",
-    { onclick: () => fill(element, render(items)) },
-    `Show all ${whole(items.length)}`,
-  );
-  const element = h("", render(items.slice(0, most)), more);
+  const more = h("button.link.more", `Show all ${whole(items.length)}`);
+  return expandable(h("", render(items.slice(0, most))), more, () => render(items));
+}
+
+/** The start of something, with a button that puts all of it in its place. */
+function expandable(element, button, all) {
+  const expand = () => (fill(element, all()).dataset.section = "open");
+  element.dataset.section = "closed";
+  element.addEventListener("unfold", expand);
+  button.addEventListener("click", expand);
+  element.append(button);
   return element;
 }
 
