@@ -145,7 +145,7 @@ def test_the_tutorial_on_python_tools(cli, server, monkeypatch):
 
 
 def test_the_environment_example():
-    (code,) = blocks("training.md", "python")
+    (code,) = blocks("reference/traces.md", "python")
     names = {}
     exec(code, names)
     assert names["step"].reward == 1
