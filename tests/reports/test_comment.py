@@ -230,7 +230,7 @@ def test_a_suite_files_instructions_as_a_diff(cli):
         cli("run", suite, "--agent", "idle", "--out", f"{name}.db")
     cli("grade", "a.db", "--out", "again.db")
     out = markdown(cli, "again.db", "b.db")
-    assert blocks(out, "diff") == ["@@ system prompt @@\n-Ask first.\n+Act.\n"]
+    assert blocks(out, "diff") == ["@@ suite's instructions @@\n-Ask first.\n+Act.\n"]
     assert "do not both record the tools' definitions" in out
 
 

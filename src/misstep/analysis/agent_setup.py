@@ -24,6 +24,7 @@ class AgentSetup(Struct, omit_defaults=True, kw_only=True):
     """An agent's prompt, tools and files, as far as its run recorded them."""
 
     prompt: list[str] | None = None  # the lines of its system prompts; None if none was recorded
+    is_suites_prompt: bool = False  # only the suite's instructions, to which an agent may add
     # A digest of each line that only one episode was sent, such as the time or a customer's name.
     rare_lines: list[str] = []
     tools: dict[str, list[str]] = {}  # each one's definition; empty if only its name is known
@@ -41,12 +42,13 @@ def read_setup(run: RunFile) -> AgentSetup:
             prompts.append(episode.system_prompt or "")
         for tool in episode.own_tools or ():
             offered.setdefault(tool["name"], tool)
-    if not prompts and header.instructions is not None:
-        prompts = [header.instructions]
+    if is_suites := not prompts and header.instructions is not None:
+        prompts = [header.instructions or ""]
     lines, rare = _recurring_lines(prompts)
     tools = {name: _definition(tool) for name, tool in offered.items()}
     return AgentSetup(
         prompt=lines if prompts else None,
+        is_suites_prompt=is_suites,
         rare_lines=sorted(set(map(_short_digest, rare))),
         tools=tools or {name: [] for name in header.tools},
         files=header.code,
@@ -93,7 +95,7 @@ def setup_diff(old: AgentSetup, new: AgentSetup) -> Iterator[tuple[str, list[str
     if old.prompt is not None and new.prompt is not None:
         before, after = _less(old.prompt, new.rare_lines), _less(new.prompt, old.rare_lines)
         if before != after:
-            yield "system prompt", _diff(before, after)
+            yield prompt_name(old, new), _diff(before, after)
     if not (old.tools and new.tools):  # a run whose tools are unknown has lost none
         return
     for name in old.tools | new.tools:
@@ -103,6 +105,12 @@ def setup_diff(old: AgentSetup, new: AgentSetup) -> Iterator[tuple[str, list[str
             yield f"tool {name}", [f"+{line}" for line in ("(new)", *new.tools[name])]
         elif old.tools[name] and new.tools[name] and old.tools[name] != new.tools[name]:
             yield f"tool {name}", _diff(old.tools[name], new.tools[name])
+
+
+def prompt_name(old: AgentSetup, new: AgentSetup) -> str:
+    """Return what two runs' prompts are, so that a report claims no more than they recorded."""
+    is_suites = old.is_suites_prompt or new.is_suites_prompt
+    return "suite's instructions" if is_suites else "system prompt"
 
 
 def _less(lines: list[str], digests: Iterable[str]) -> list[str]:

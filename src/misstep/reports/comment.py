@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from misstep.analysis.agent_setup import AgentSetup, edited_files, setup_diff
+from misstep.analysis.agent_setup import AgentSetup, edited_files, prompt_name, setup_diff
 from misstep.analysis.comparison import CandidateRun, ComparedRun
 from misstep.analysis.decision import ComparisonConfig, Decision
 from misstep.analysis.gate import Gate, short_list
@@ -285,7 +285,7 @@ def _changes(old: AgentSetup | None, new: AgentSetup | None) -> Iterator[str]:
         yield short_diff(parts)
     lines = []
     known = {
-        "the system prompt": old.prompt is not None and new.prompt is not None,
+        f"the {prompt_name(old, new)}": old.prompt is not None and new.prompt is not None,
         "the tools' definitions": any(old.tools.values()) and any(new.tools.values()),
     }
     if not parts and (same := [what for what, is_known in known.items() if is_known]):
