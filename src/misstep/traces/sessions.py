@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Collection, Iterator
 from itertools import groupby
-from tempfile import SpooledTemporaryFile
 from typing import NamedTuple
 
 import msgspec
 
 from misstep.core.errors import InputError
 from misstep.core.values import Json, encode
-from misstep.files.json_files import MB, count_values, exceeded_limit
+from misstep.files.json_files import count_values, exceeded_limit
 from misstep.traces.base import PooledRecord, RecordPlace
-
-_IN_MEMORY = 16 * MB  # of records, before they go to disk
+from misstep.traces.spool import Extent, Spool
 
 
 class Session(NamedTuple):
@@ -23,8 +21,7 @@ class Session(NamedTuple):
 
 class _Held(NamedTuple):
     place: RecordPlace
-    offset: int
-    size: int
+    extent: Extent
 
 
 class SessionPool:
@@ -35,15 +32,11 @@ class SessionPool:
         self._held: list[_Held] = []
         self._first_with: dict[str, int] = {}  # the first record with each id
         self._earlier: list[int] = []  # for each record, itself or an earlier one of its session
-        self._file = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115 - `close` closes it
+        self._spool = Spool()
 
     def add(self, data: Json, place: RecordPlace) -> None:
         number, ids = len(self._held), self._ids_of(data)
-        try:
-            self._held.append(_Held(place, self._file.tell(), self._file.write(encode(data))))
-        except OSError as error:
-            problem = f"cannot write a temporary file: {error.strerror}; set TMPDIR"
-            raise ValueError(problem) from None
+        self._held.append(_Held(place, self._spool.append(encode(data))))
         self._earlier.append(number)
         for name in ids:
             other = self._first_with.setdefault(name, number)
@@ -56,9 +49,10 @@ class SessionPool:
             yield self._load([self._held[number] for number in own])
 
     def close(self) -> None:
-        self._file.close()
+        self._spool.close()
 
     def _first(self, number: int) -> int:
+        """Return the first record of this one's session: its root, in a union-find."""
         while (earlier := self._earlier[number]) != number:
             self._earlier[number] = self._earlier[earlier]  # shortens the next search
             number = earlier
@@ -69,8 +63,7 @@ class SessionPool:
         place = min((each.place for each in held), key=lambda place: len(place.path.parts))
         records, size, values = [], 0, 0
         for each in held:
-            self._file.seek(each.offset)
-            text = self._file.read(each.size)
+            text = self._spool.read(each.extent)
             size, values = size + len(text), values + count_values(text)
             if excess := exceeded_limit(size, values):
                 return InputError(f"{place.path}, line {place.line}: with its session, {excess}")

@@ -8,19 +8,18 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
 
 import msgspec
 from msgspec import Struct
 
 from misstep.core.errors import InputError
 from misstep.core.values import Json, encode
-from misstep.files.json_files import MB, count_values, exceeded_limit
+from misstep.files.json_files import count_values, exceeded_limit
 from misstep.traces.base import PooledRecord, RecordPlace
 from misstep.traces.otel.losses import is_about_an_agent
 from misstep.traces.otel.spans import Span, join_parts, session_in
+from misstep.traces.spool import Extent, Spool
 
-_IN_MEMORY = 16 * MB  # of spans, before they go to disk
 _NO_AGENT = "none of its spans has GenAI or OpenInference attributes"
 _decoder = msgspec.json.Decoder(list[Span])
 
@@ -31,8 +30,8 @@ class _PooledTrace(Struct):
     id: str
     place: RecordPlace  # of its first span
     files: set[Path] = set()
-    # The offset and size of each batch, by its digest: an exporter may send one twice.
-    batches: dict[bytes, tuple[int, int]] = {}
+    # Where each batch lies, by its digest: an exporter may send one twice.
+    batches: dict[bytes, Extent] = {}
     size: int = 0
     values: int = 0
     start: float = math.inf
@@ -57,7 +56,7 @@ class SpanPool:
         self._spans_in = spans_in
         self._traces: dict[tuple[str, Path | None], _PooledTrace] = {}
         self._first_lines: dict[Path, int] = {}
-        self._file = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115 - `close` closes it
+        self._spool = Spool()
 
     def add(self, data: Json, place: RecordPlace) -> None:
         batches: dict[str, list[Span]] = defaultdict(list)
@@ -92,17 +91,13 @@ class SpanPool:
             yield PooledRecord(map(self._load, _concurrent_groups(traces)), place)
 
     def close(self) -> None:
-        self._file.close()
+        self._spool.close()
 
     def _store(self, trace: _PooledTrace, batch: bytes) -> None:
         digest = hashlib.sha256(batch).digest()
         if digest in trace.batches or exceeded_limit(trace.size, trace.values):
             return
-        try:
-            trace.batches[digest] = (self._file.tell(), self._file.write(batch))
-        except OSError as error:
-            problem = f"cannot write a temporary file: {error.strerror}; set TMPDIR"
-            raise ValueError(problem) from None
+        trace.batches[digest] = self._spool.append(batch)
         trace.size += len(batch)
         trace.values += count_values(batch)
 
@@ -110,9 +105,9 @@ class SpanPool:
         if excess := exceeded_limit(sum(t.size for t in traces), sum(t.values for t in traces)):
             raise ValueError(f"trace {traces[0].id}: {excess}")
         parts = []
-        for offset, size in (batch for trace in traces for batch in trace.batches.values()):
-            self._file.seek(offset)
-            parts += _decoder.decode(self._file.read(size))
+        for trace in traces:
+            for extent in trace.batches.values():
+                parts += _decoder.decode(self._spool.read(extent))
         return join_parts(parts)
 
 
