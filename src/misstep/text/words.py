@@ -223,15 +223,6 @@ def is_plural(noun: str) -> bool:
     return singular(last) != last
 
 
-def with_article(noun: str) -> str:
-    return f"an {noun}" if noun[0] in "aeioAEIO" or noun.startswith(("up", "un")) else f"a {noun}"
-
-
-def capitalized(text: str) -> str:
-    """Return the text with a capital, unless it opens with a file's name or an address."""
-    return text[0].upper() + text[1:] if re.match(r"[a-z]+([ ,':]|$)", text) else text
-
-
 def join_with_and(items: Sequence[str]) -> str:
     """Return "a, b and c"."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -25,7 +25,7 @@ from misstep.diagnosis.calls import agent_misstep
 from misstep.diagnosis.candidates import LOOP_LENGTH
 from misstep.grading.account import Account, Told, worked
 from misstep.text.claims import Claims
-from misstep.text.words import READ_VERBS, name_parts
+from misstep.text.words import may_write
 from misstep.traces.breaches import BREACH, NOT_READ, ReadBreaches
 from misstep.traces.gaps import gaps_of, in_doubt
 
@@ -35,15 +35,12 @@ NOT_A_VERDICT = (
     "With no reference, nothing checks that the job was done: no findings does not mean success."
 )
 
-# A trace does not say which tools write, so a tool is taken to write unless named as a look-up.
-_NOT_WRITES = READ_VERBS | {"think"}
-
 
 def account_of(episode: Episode) -> Account:
     """Return the question of what a trace's agent said had happened."""
     events = episode.events
     tries = {
-        index: replace(call, writes=_NOT_WRITES.isdisjoint(name_parts(call.tool)))
+        index: replace(call, writes=may_write(call.tool))  # a trace does not say
         for index, call in calls_in(events)
         if call.actor == "agent"
     }
