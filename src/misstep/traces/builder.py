@@ -106,9 +106,8 @@ class TraceBuilder:
     def add_reasoning(self, reasoning: str) -> None:
         if reasoning and self._turn_events:
             self._count_part()
-            self._turn_events[
-                0
-            ].reasoning = f"{self._turn_events[0].reasoning}\n\n{reasoning}".strip()
+            first = self._turn_events[0]
+            first.reasoning = f"{first.reasoning}\n\n{reasoning}".strip()
         elif reasoning:
             self._open_turn()
             self._reasoning.append(reasoning)

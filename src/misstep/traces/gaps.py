@@ -37,10 +37,8 @@ def add_gap(episode: Episode, what: str) -> None:
 
     `what` is a clause, such as "a part of the unknown type 'widget' was not read".
     """
-    gaps, what = (
-        episode.details.setdefault("imported", {}).setdefault("gaps", []),
-        shorten(what, 200),
-    )
+    gaps = episode.details.setdefault("imported", {}).setdefault("gaps", [])
+    what = shorten(what, 200)
     if what not in gaps and len(gaps) < MAX_GAPS:
         gaps.append(what)
 

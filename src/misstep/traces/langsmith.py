@@ -58,16 +58,17 @@ class _RunReader:
         known = self._traces.get(own) or self._traces.get(parent)
         trace = self._traces[own] = get_text(run, "trace_id") or root or known or parent or own
         start, end = (read_moment(run.get(key)) for key in ("start_time", "end_time"))
-        # An error is its message, and then a traceback.
-        error = get_text(run, "error").partition("Traceback (most recent")[0].strip()
-        failed = (
-            error or get_text(run, "error") or ("failed" if run.get("status") == "error" else None)
-        )
-        yield Span(
-            trace, own, parent, get_text(run, "name"), start, end, _attributes(run), [], failed
-        )
+        name = get_text(run, "name")
+        yield Span(trace, own, parent, name, start, end, _attributes(run), error=_error(run))
         for child in get_list(run, "child_runs"):
             yield from self._tree(child, own)
+
+
+def _error(run: JsonObject) -> str | None:
+    """Return why a run failed, without the traceback that follows the message."""
+    if error := get_text(run, "error"):
+        return error.partition("Traceback (most recent")[0].strip() or error
+    return "failed" if run.get("status") == "error" else None
 
 
 def _attributes(run: JsonObject) -> JsonObject:

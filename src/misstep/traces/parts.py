@@ -154,9 +154,8 @@ def ui_call(part: JsonObject) -> JsonObject:
         return get_object(part, "toolInvocation") or part
     name = kind.removeprefix("tool-")
     # A model message's parts have types that begin alike, and name their tool in a field.
-    is_other = kind in (*_CALL_PARTS, *_RESULT_PARTS) and (
-        "toolName" in part or "state" not in part
-    )
+    has_model_type = kind in (*_CALL_PARTS, *_RESULT_PARTS)
+    is_other = has_model_type and ("toolName" in part or "state" not in part)
     if name == kind or is_other or kind in _BOOKKEEPING or "toolCallId" not in part:
         return {}
     return {**part, "toolName": name}

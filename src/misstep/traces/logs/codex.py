@@ -98,13 +98,20 @@ def _read(files: Session, context: ReadContext) -> Iterator[Trace]:
             known.lines += [line for line in each.lines if digest(line) not in held]
     families: dict[str, list[_Thread]] = {}
     for name, thread in threads.items():
-        line = [name]
-        while (parent := threads[line[-1]].parent) in threads and parent not in line:
-            line.append(parent)
-        family = families.setdefault(line[-1], [])
-        family.insert(len(family) if line[1:] else 0, thread)
+        root = _root_of(name, threads)
+        family = families.setdefault(root, [])
+        family.insert(0 if name == root else len(family), thread)
     for name, family in families.items():
         yield _read_family(family, name if len(families) > 1 else "")
+
+
+def _root_of(name: str, threads: dict[str, _Thread]) -> str:
+    """Return the id of a thread's furthest ancestor among these. Parents may form a ring."""
+    seen = {name}
+    while (parent := threads[name].parent) in threads and parent not in seen:
+        seen.add(parent)
+        name = parent
+    return name
 
 
 def _threads(record: Json) -> list[_Thread]:
@@ -129,7 +136,8 @@ def _read_family(family: list[_Thread], task: str) -> Trace:
         builder.instructions.append(text)
     seen: set[str] = set()
     steps = [_steps(thread, _own_lines(thread, seen), builder) for thread in family]
-    for builder.source, step in enumerate(heapq.merge(*steps, key=lambda step: step.time)):
+    for place, step in enumerate(heapq.merge(*steps, key=lambda step: step.time)):
+        builder.source = place
         start = len(builder.events)
         if step.is_reply:
             builder.begin_turn(step.usage)

@@ -43,6 +43,5 @@ def may_hold_content(line: Json) -> bool:
         return any(map(may_hold_content, line))
     if not isinstance(line, dict):
         return False
-    return any(line[key] for key in _CONTENT_KEYS.intersection(line)) or may_hold_content(
-        list(line.values())
-    )
+    has_content = any(line[key] for key in _CONTENT_KEYS.intersection(line))
+    return has_content or any(map(may_hold_content, line.values()))

@@ -67,10 +67,10 @@ class Assembler:
                 self._add_request(step, histories[step])
             elif not (step.is_inferred and (is_model_traced or any(self.awaited))):
                 self._add_tool_run(step)
-        if len(builder.events) == start or not _is_reply(builder.events[-1]):
+        if not _ends_with_reply(builder.events[start:]):
             self._add_stated_answer()
         builder.gaps += losses_of(tree)
-        if tree.is_unfinished() and not any(map(_is_reply, builder.events[start:][-1:])):
+        if tree.is_unfinished() and not _ends_with_reply(builder.events[start:]):
             builder.gaps.append("a trace had not ended, or its last spans were lost")
         if main and not main.replied:
             self.openings.append(_Opening(main.first_message, builder.events[start:]))
@@ -93,8 +93,7 @@ class Assembler:
         return next(chain(carried, outer), None)
 
     def _begin_trace(self, main: InputHistory | None) -> None:
-        events = self.builder.events
-        if events and _is_reply(events[-1]):
+        if _ends_with_reply(self.builder.events):
             self.awaited, self.runs, self.last = OpenCalls(), {}, None
             # An agent with no memory may be told the same thing twice.
             self.seen_messages = {seen for seen in self.seen_messages if seen[2]}
@@ -237,14 +236,14 @@ class Assembler:
         call.error = call.error or run.error
 
     def _known_call(self, run: ToolSpan) -> Call | None:
-        if outer := self._wrapped(run):
+        if outer := self._enclosing_call(run):
             return outer
-        duplicate = self._beside(run)
+        duplicate = self._concurrent_call(run)
         if duplicate and run.id:
             return duplicate
-        return self._asked_for(run, duplicate) or duplicate
+        return self._requested_call(run, duplicate) or duplicate
 
-    def _wrapped(self, run: ToolSpan) -> Call | None:
+    def _enclosing_call(self, run: ToolSpan) -> Call | None:
         """Return the call of the tool span round this one, if both record the same run."""
         span = self.tree.enclosing(run.span)
         if span not in self.runs:
@@ -254,7 +253,7 @@ class Assembler:
             return call
         return call if outer.tool == run.tool and _same_id(outer.id, run.id) else None
 
-    def _asked_for(self, run: ToolSpan, duplicate: Call | None) -> Call | None:
+    def _requested_call(self, run: ToolSpan, duplicate: Call | None) -> Call | None:
         """Return the model's call for this run: by id, else by arguments, else by name alone."""
         fitting = [
             call
@@ -273,7 +272,7 @@ class Assembler:
             self.awaited.discard(call)
         return call
 
-    def _beside(self, run: ToolSpan) -> Call | None:
+    def _concurrent_call(self, run: ToolSpan) -> Call | None:
         """Return the call of a span that another instrumentation made at the same time."""
         for seen, (other, call) in enumerate(reversed(self.runs.values())):
             if call.turn < self.builder.turn - MAX_LOOKBACK:
@@ -302,6 +301,10 @@ class Assembler:
 
 def _is_reply(event: Event) -> TypeGuard[Message]:
     return isinstance(event, Message) and event.actor == "agent" and not event.aside
+
+
+def _ends_with_reply(events: list[Event]) -> bool:
+    return bool(events) and _is_reply(events[-1])
 
 
 def _same_id(one: str, other: str) -> bool:

@@ -65,7 +65,7 @@ class Collector:
         self.file, self._warn = file, warn
         self.stored = 0  # requests
         self._last_problem = ""
-        self._turn = asyncio.Lock()  # one request at a time is unpacked, which bounds the memory
+        self._lock = asyncio.Lock()  # one request at a time is unpacked, which bounds the memory
         self.routes = [
             Route("/v1/traces", partial(self._respond, "traces"), methods=["POST"]),
             Route("/v1/logs", partial(self._respond, "logs"), methods=["POST"]),
@@ -79,19 +79,20 @@ class Collector:
                 problem = f"the Content-Type must be {_PROTOBUF} or {_JSON}"
                 raise HTTPException(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, problem)
             body = await _read_body(request)
-            packing = request.headers.get("Content-Encoding", "").strip().lower()
-            async with self._turn:
-                await asyncio.to_thread(self._store, body, packing, kind, signal)
+            encoding = request.headers.get("Content-Encoding", "").strip().lower()
+            async with self._lock:
+                await asyncio.to_thread(self._store, body, encoding, kind, signal)
         except HTTPException as refusal:
             return self._refuse(refusal, kind)
         return Response(b"" if kind == _PROTOBUF else b"{}", media_type=kind)
 
-    def _store(self, body: bytes, packing: str, kind: str, signal: Signal) -> None:
-        body = _unpack(body, packing)
+    def _store(self, body: bytes, encoding: str, kind: str, signal: Signal) -> None:
+        body = _decompress(body, encoding)
         try:
             request = decode_request(body, signal) if kind == _PROTOBUF else _parse_json(body)
         except ValueError as error:
-            status = 413 if str(error) == TOO_MANY else 400
+            is_large = str(error) == TOO_MANY
+            status = HTTPStatus.REQUEST_ENTITY_TOO_LARGE if is_large else HTTPStatus.BAD_REQUEST
             raise HTTPException(status, str(error)) from None
         if not request:
             return
@@ -140,21 +141,21 @@ async def _read_body(request: Request) -> bytes:
     return b"".join(chunks)
 
 
-def _unpack(body: bytes, packing: str) -> bytes:
-    """Return the body unpacked. No more than the limit is ever unpacked."""
+def _decompress(body: bytes, encoding: str) -> bytes:
+    """Return the body without its Content-Encoding. It stops decompressing at the limit."""
     try:
-        if packing == "gzip":
+        if encoding == "gzip":
             body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_REQUEST_BYTES + 1)
-        elif packing == "deflate":
+        elif encoding == "deflate":
             inflater = zlib.decompressobj()
             body = inflater.decompress(body, MAX_REQUEST_BYTES + 1)
             if not inflater.eof and len(body) <= MAX_REQUEST_BYTES:
                 raise EOFError
-        elif packing not in ("", "identity"):
+        elif encoding not in ("", "identity"):
             problem = "the Content-Encoding must be gzip or deflate, or absent"
             raise HTTPException(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, problem)
     except READ_ERRORS:
-        raise HTTPException(HTTPStatus.BAD_REQUEST, f"the body is not whole {packing}") from None
+        raise HTTPException(HTTPStatus.BAD_REQUEST, f"the body is not whole {encoding}") from None
     if len(body) > MAX_REQUEST_BYTES:
         raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, _TOO_LARGE)
     return body

@@ -91,14 +91,15 @@ def _from_langfuse(fields: JsonObject) -> JsonObject:
     given, returned = (own(f"observation.{n}", f"trace.{n}") for n in ("input", "output"))
     kind = shared_kind(get_text(fields, "langfuse.observation.type"))
     failed = own("observation.level") == "ERROR"
+    is_empty = given is None and returned is None
+    costs = parse_if_json(own("observation.cost_details"))
     return {
-        KIND: None if kind == "CHAIN" and given is returned is None else kind,
+        KIND: None if kind == "CHAIN" and is_empty else kind,
         INPUT: given,
         OUTPUT: returned,
         USAGE: _langfuse_usage(parse_if_json(own("observation.usage_details"))),
         "llm.model_name": own("observation.model.name"),
-        "llm.cost.total": get_first(parse_if_json(own("observation.cost_details")), "total")
-        or None,
+        "llm.cost.total": get_first(costs, "total") or None,
         "error": (own("observation.status_message") or True) if failed else None,
     }
 

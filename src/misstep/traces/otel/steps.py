@@ -270,9 +270,8 @@ def read_tool_span(span: Span) -> ToolSpan | None:
 
 
 def _tool_result(fields: JsonObject, events: dict[str, JsonObject]) -> Json:
-    if as_json := get_text(
-        fields, "ai.toolCall.result"
-    ):  # Vercel's AI SDK puts even text in quotes
+    # Vercel's AI SDK puts even text in quotes.
+    if as_json := get_text(fields, "ai.toolCall.result"):
         with suppress(ValueError):
             return parse_lenient(as_json) if as_json.startswith('"') else as_json
     if (result := get_first(fields, *_RESULTS)) is not None:
