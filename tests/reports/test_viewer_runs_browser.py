@@ -3,14 +3,14 @@
 import json
 import os
 import re
-import shutil
 from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from support import contests
+from support.browser import both_ways
 from support.contests import episode, write_run
 from support.viewing import document
 
@@ -24,19 +24,7 @@ from misstep.reports.html.server import Viewer
 from misstep.runner.marks import read_marks
 from misstep.runner.runfile import RunHeader
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
-both_ways = pytest.mark.parametrize("offline", [False, True], ids=["served", "offline"])
-expect.set_options(timeout=15_000)
-
 EPISODE = "#episode?task=t0"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-quic"]
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
 
 
 class Desk:
