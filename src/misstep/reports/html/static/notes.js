@@ -109,13 +109,10 @@ function signsOfAnotherAgent(events, index) {
     (e, n) => n > index && e.actor === "agent" && !(turn && e.turn === turn),
   );
   const offered = events.findLast((event, n) => n <= index && event.offered)?.offered;
-  const tools = next?.offered?.join(", ");
+  const added = (offered && next?.offered?.filter((tool) => !offered.includes(tool))) ?? [];
   return [
-    model && next?.model && next.model !== model && `${next.model} takes over`,
-    offered &&
-      tools != null &&
-      tools !== offered.join(", ") &&
-      `the next agent has ${shorten(tools, 300) || "no tools"}`,
+    model && next?.model && next.model !== model && `the model ${next.model} takes over`,
+    added.length > 0 && `the next agent brings ${shorten(added.join(", "), 300)}`,
   ].filter(Boolean);
 }
 
