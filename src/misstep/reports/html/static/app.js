@@ -162,7 +162,9 @@ async function catchUp() {
   const { hasGrown, isOutdated, replaced } = await updateRuns();
   syncMarksSoon();
   if (replaced.length)
-    warn(`${replaced.join(", ")} now holds a new run. Marks on the earlier one are still exported.`);
+    warn(
+      `${replaced.join(", ")} now holds a new run. Marks on the earlier one are still exported.`,
+    );
   if (isOutdated) {
     showNav(currentPlace());
     await render({ isRefresh: true });

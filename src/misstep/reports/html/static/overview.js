@@ -211,7 +211,10 @@ function findingsCard(run, examples, flagged, summary) {
               "accent",
             ),
           cause.blame !== "agent" &&
-            chip(`blame: ${cause.blame}${cause.is_blame_opinion ? ", as an opinion" : ""}`, "errored"),
+            chip(
+              `blame: ${cause.blame}${cause.is_blame_opinion ? ", as an opinion" : ""}`,
+              "errored",
+            ),
         ],
         h("p.clamp", cause.reason),
         h(
