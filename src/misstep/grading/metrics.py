@@ -18,12 +18,13 @@ def effort_metrics(events: Sequence[Event]) -> dict[str, float]:
         "turns": len({event.turn for event in own}),
         "calls": sum(isinstance(event, Call) for event in own),
     }
-    if usages := [event.usage for event in own if event.usage]:
-        metrics["input_tokens"] = sum(usage.input_tokens for usage in usages)
-        metrics["output_tokens"] = sum(usage.output_tokens for usage in usages)
-        metrics["tokens"] = metrics["input_tokens"] + metrics["output_tokens"]
-        if all(usage.cost is not None for usage in usages):
-            metrics["cost"] = sum(usage.cost or 0.0 for usage in usages)
+    usages = [event.usage for event in own if event.usage]
+    read, written = sum(u.input_tokens for u in usages), sum(u.output_tokens for u in usages)
+    if read or written:  # a server that gives no counts has not measured none
+        metrics |= {"input_tokens": read, "output_tokens": written, "tokens": read + written}
+    cost = sum(usage.cost or 0.0 for usage in usages)
+    if (read or written or cost) and all(usage.cost is not None for usage in usages):
+        metrics["cost"] = cost
     return metrics
 
 

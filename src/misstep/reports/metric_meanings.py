@@ -22,7 +22,7 @@ _PER_EPISODE = "for each episode"
 METRICS: dict[str, dict[str, MetricMeaning]] = {
     "Outcomes": {
         "strict_success": MetricMeaning(
-            "passed, with upstream's holes closed",
+            "passed under stricter checks",
             "On a published benchmark, the share that pass once the known flaws in its own scoring "
             "are corrected. The benchmark's page lists them.",
         ),

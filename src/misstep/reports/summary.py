@@ -395,7 +395,11 @@ def _metric_table(title: str, summary: Summary, names: list[str]) -> ReportSecti
         ]
         for name in names
     ]
-    return ReportSection(title, (), ["Metric", "Value", *_figure_columns(summary), ""], rows)
+    columns = ["Metric", "Value", *_figure_columns(summary), ""]
+    if summary.metric_bounds and summary.metric_bounds.keys().isdisjoint(names):
+        for cells in (columns, *rows):
+            del cells[-2]  # the bounds, which none of these has
+    return ReportSection(title, (), columns, rows)
 
 
 def _slice_table(summary: Summary, tags: Iterable[str], most: int | None) -> ReportSection:
