@@ -45,21 +45,39 @@ class Desk:
     def stop(self):
         self.serving.close()
 
-    def tab(self, at):
-        page = self.context.new_page()
+    def tab(self, at, is_new=False):
+        page = self.context.new_page() if is_new else self.context.pages[0]
+        page.goto("about:blank")  # or a change of the fragment would load nothing
         page.goto(self.url + at)
         page.wait_for_selector(".page")
         return page
 
 
+@pytest.fixture(scope="module")
+def context(browser):
+    options = {"permissions": ["clipboard-read", "clipboard-write"], "reduced_motion": "reduce"}
+    with browser.new_context(viewport={"width": 700, "height": 500}, **options) as context:
+        context.new_page()
+        yield context
+
+
 @pytest.fixture
-def desk(browser):
-    errors = []
-    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
-        context.on("weberror", lambda error: errors.append(error.error))
-        desk = Desk(context)
-        with desk.serving:
-            yield desk
+def desk(context):
+    """The first tab is kept for the next test, since a new one takes a process of its own."""
+    desk, errors = Desk(context), []
+
+    def keep(error):
+        errors.append(error.error)
+
+    context.on("weberror", keep)
+    with desk.serving:
+        yield desk
+        first, *others = context.pages
+        for page in others:
+            page.close()
+        first.evaluate("() => localStorage.clear()")
+        first.goto("about:blank")
+    context.remove_listener("weberror", keep)
     assert errors == []
 
 
@@ -173,7 +191,7 @@ def test_an_open_tab_keeps_its_run_when_the_files_change_places(desk):
 @both_ways
 def test_a_note_outlives_a_reload_and_another_tabs_mark(desk, offline):
     desk.start(write_run("a", "-"), offline=offline)
-    one, two = desk.tab(EPISODE), desk.tab(EPISODE)
+    one, two = desk.tab(EPISODE), desk.tab(EPISODE, is_new=True)
     note(one).press_sequentially("why")
     one.reload()
     expect(note(one)).to_have_value("why")
@@ -205,7 +223,6 @@ def test_marks_made_while_the_viewer_is_stopped_wait_under_a_warning(desk):
     page.keyboard.press("w")
     note(page).fill("late")
     expect(page.locator(".unsaved")).to_contain_text("1 mark on a.db not saved yet")
-    page.close()
     desk.start(write_run("b", "-"))
     page = desk.tab(EPISODE)
     expect(page.locator(".unsaved")).to_be_visible()
@@ -250,7 +267,7 @@ def test_an_offline_page_opens_earlier_marks_and_warns_if_it_cannot_store_more(d
     note(page).fill("new")
     expect(page.locator(".unsaved")).to_contain_text("will not store")
     assert exported(page)[0]["note"] == "new"
-    page.on("dialog", lambda dialog: dialog.accept())
+    page.once("dialog", lambda dialog: dialog.accept())
     page.get_by_text("Discard").click()
     expect(note(page)).to_have_value("old")
 
