@@ -102,8 +102,9 @@ class ApplicationEntry(ToolsEntry):
                 for tool in names.keys() - surveyed.keys()
                 if names[tool].family in _WRITING_FAMILIES and not catalogue.is_declared(tool)
             }
-            if self._is_settled() or surveyed == (surveyed := self._probed_tools()):
+            if self._is_settled() or (tools := self._probed_tools()) == surveyed:
                 break
+            surveyed = tools
             with suppress(_Settled):
                 await self._survey()
         self._guessed_writes = {t for t in self._guessed_writes if not catalogue.only_reads(t)}
@@ -177,7 +178,7 @@ class _SurveyedWorld(_ProbedWorld):
         if self._is_settled():
             raise _Settled
         spec = self._catalogue.tools[tool]
-        if spec.is_handoff or spec.writes > self.tools[tool].writes:
+        if spec.is_handoff or (spec.writes and not self.tools[tool].writes):
             return error_response("it is not the look-up that it was taken for")
         return await self.inner.call(tool, args, actor)
 

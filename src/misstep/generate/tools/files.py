@@ -102,13 +102,18 @@ def _replacement(file: DataRecord, random: Random) -> tuple[str | None, str | No
     if with_amounts := [line for line in lines if _AMOUNT.search(line, 3)]:
         line = random.choice(with_amounts)
         *_, last = _AMOUNT.finditer(line)
-        number = int(last[0])
-        step = 100 if number % 100 == 0 else -1 if 1 < number <= 31 else 1  # there is no 31 June
-        return line, f"{line[: last.start()]}{number + step}{line[last.end() :]}"
+        return line, f"{line[: last.start()]}{_nearby_number(int(last[0]))}{line[last.end() :]}"
     if lines and str(file.id).endswith((".md", ".txt")):
         line = random.choice(lines)
         return line, f"{line} (to be confirmed)"
     return None, None
+
+
+def _nearby_number(number: int) -> int:
+    """Return another number of the same sort. A day of the month goes down: June has no 31st."""
+    if number % 100 == 0:
+        return number + 100
+    return number - 1 if 1 < number <= 31 else number + 1
 
 
 def distinct_lines(text: str) -> list[str]:

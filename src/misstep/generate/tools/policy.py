@@ -41,9 +41,8 @@ async def write_limits(source: Suite) -> dict[str, WriteLimits | None]:
         if not policy & set(action_words(tool)):
             continue
         using = [task for task in tasks if tool in tools_in(task.plan or ())]
-        barred = _planned_values([t for t in tasks if tool in _forbidden(t)]) - _planned_values(
-            using
-        )
+        forbidding = [task for task in tasks if tool in _forbidden(task)]
+        barred = _planned_values(forbidding) - _planned_values(using)
         found[tool] = WriteLimits(await _statuses(tool, using, source), barred) if using else None
     return found
 

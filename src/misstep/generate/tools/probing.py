@@ -123,10 +123,12 @@ class ToolProber:
         user = (previous and previous.user) or user
         user = user or self._user_for(tool, arguments.records.values())
         made = [each.tool for each in previous.history] if previous else []
-        for opener in (each for each in tool.setup if each not in made):
-            assert opener.opening
-            own = credentials(opener, user) if user and user.kind == opener.signs_in else None
-            previous = await self._send(opener, own or opener.opening.arguments, previous, user)
+        for setup_tool in (each for each in tool.setup if each not in made):
+            assert setup_tool.setup_call
+            given = setup_tool.setup_call.arguments
+            if user and user.kind == setup_tool.signs_in:
+                given = credentials(setup_tool, user) or given
+            previous = await self._send(setup_tool, given, previous, user)
         return await self._send(tool, arguments, previous, user)
 
     async def _send(

@@ -1,7 +1,7 @@
 """What is known of a tool: its parameters, as its schema gives them, and the calls made to it."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -113,13 +113,6 @@ class FlatParameter:
         return " ".join(term for term in parts if term not in _QUALIFIERS)
 
 
-class TransferEnds(NamedTuple):
-    """The parameters that name the records which something moves between."""
-
-    source: FlatParameter
-    destination: FlatParameter
-
-
 @dataclass(eq=False)
 class ToolProfile:
     """A tool, with what probing has learnt about it."""
@@ -132,9 +125,9 @@ class ToolProfile:
     prerequisite: "ToolProfile | None" = None  # a write without which it has nothing to work on
     setup: tuple["ToolProfile", ...] = ()  # what must come first, such as a sign-in or a hand-off
     signs_in: str = ""  # the kind of record whose details it takes, if it may be a sign-in
-    opening: "ProbeCall | None" = None  # a call that worked, if others may need it to come first
+    setup_call: "ProbeCall | None" = None  # one that worked, if others may need it to come first
+    is_setup: bool = False  # others do need it to come first, so it is no goal in itself
     reached_through: str = ""  # the agent that has it, if nothing else would lead there
-    is_setup: bool = False  # some do, so it is no goal in itself
 
     @property
     def is_goal(self) -> bool:
@@ -178,15 +171,6 @@ class ToolProfile:
             return place, not parameter.parents, not is_kind_in("people", kind)
 
         return max((p for p in self.record_parameters if not p.is_new), key=rank, default=None)
-
-    @property
-    def transfer(self) -> TransferEnds | None:
-        """Its source and destination, if it moves something from one record to another."""
-        source, destination = self._named_with(SOURCE_WORDS), self._named_with(DESTINATION_WORDS)
-        return TransferEnds(source, destination) if source and destination else None
-
-    def _named_with(self, words: Sequence[str]) -> FlatParameter | None:
-        return next((p for p in self.record_parameters if set(p.terms) & set(words)), None)
 
     def assign_records(self, records: Iterable[DataRecord]) -> dict[str, DataRecord]:
         """Return for each record parameter the first of these records that fits and is free."""
@@ -352,9 +336,8 @@ def _parameter_role(parameter: FlatParameter) -> ParameterRole:
         return "number"
     if parts[-1] in _QUERY_WORDS:
         return "query"
-    return (
-        "place" if parts[0] in _FOLDER_WORDS and parts[-1] in (*_FOLDER_WORDS, "path") else "text"
-    )
+    is_folder = parts[0] in _FOLDER_WORDS and parts[-1] in (*_FOLDER_WORDS, "path")
+    return "place" if is_folder else "text"
 
 
 def _resolved(schema: Json, root: JsonObject, depth: int = 0) -> JsonObject:

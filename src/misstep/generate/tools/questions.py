@@ -98,6 +98,7 @@ def questions_on(probe: ProbeCall) -> Iterator[Question]:
 
 
 def _on_row(row: JsonObject, probe: ProbeCall, names_it: bool) -> Iterator[Question]:
+    """Yield questions on one record's fields. With `names_it`, each says whose field it is."""
     whose = "the {} of {{it}}" if names_it else "the {}"
     is_named = (subject := subject_of(probe)) is not None and not is_literal(subject.id)
     others = [
@@ -118,16 +119,18 @@ def _on_row(row: JsonObject, probe: ProbeCall, names_it: bool) -> Iterator[Quest
             words = f'field "{name}"'  # "the amount" may as well be `amount_refunded`
         in_cents = type(value) is int and "cents" in probe.tool.spec.description
         verb = "are" if is_plural(field_phrase(name)) else "is"
-        text = f"What {verb} {whose.format(words)}{', in cents' * in_cents}?"
+        text = f"What {verb} {whose.format(words)}{', in cents' if in_cents else ''}?"
         yield Question(text, value, words if names_it else f"{probe.tool.name.subject} {words}")
     for name, items in row.items():
         if isinstance(items, list) and _is_listable(items, least=1):
             is_prose = any(" " in str(item) for item in items)
             text = f"What are {whose.format(field_phrase(name))}?"
-            yield Question(text + " Quote each in full." * is_prose, items, name, is_prose)
+            text += " Quote each in full." if is_prose else ""
+            yield Question(text, items, name, is_prose)
 
 
 def _on_table(table: Table, probe: ProbeCall) -> Iterator[Question]:
+    """Yield questions on a list of records: which there are, the highest, and those of a status."""
     rows, key = table.rows, str(table.path[0]) if table.path else "result"
     kind = probe.tool.name.subject if last_term(key) in ENVELOPE_KEYS else record_kind(key)
     kind = kind or "entry"
@@ -201,6 +204,7 @@ def _on_text(text: str, probe: ProbeCall) -> Iterator[Question]:
 
 
 def _on_path(probe: ProbeCall, path: DataRecord) -> Iterator[Question]:
+    """Yield questions on what a file holds, or on the files in a folder."""
     shown = probe.response.text
     if path.kind == FILE and path.text and path.text.strip() in str(probe.result):
         is_table = str(path.id).endswith(".csv")

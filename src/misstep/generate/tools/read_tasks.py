@@ -74,6 +74,20 @@ async def _ask(asked: dict[ProbeCall, Question], draft: TaskDraft, prober: ToolP
     if any(mentions(" ".join([*draft.opening, *draft.asks]), value) for value in values):
         raise UnusableTask("its words give the answer away")
     draft.checks = {"says": values} if question.is_literal else {"answer": question.answer}
+    _set_topic_and_facts(asked, draft)
+    if all(any(_answers(seen, p, q) for seen in draft.lookups) for p, q in asked.items()):
+        return  # the look-up that finds the record tells that too
+    routes = [_route(list(asked), draft)]
+    for tool in [each for each in prober.lookups if each is not first.tool][:MAX_OTHER_LOOKUPS]:
+        others = [await _other_lookup(tool, p, q, prober) for p, q in asked.items()]
+        if all(others):
+            routes.append(_route(list(filter(None, others)), draft))
+    draft.add_routes(routes)
+
+
+def _set_topic_and_facts(asked: dict[ProbeCall, Question], draft: TaskDraft) -> None:
+    """Record what the questions test, so that no later task repeats it."""
+    first, question = next(iter(asked.items()))
     draft.facts = {str(each.answer) + each.form for each in asked.values()}
     draft.facts |= {f"{probe.target.id} {q.form}" for probe, q in asked.items() if probe.target}
     subject = subject_of(first)
@@ -85,14 +99,6 @@ async def _ask(asked: dict[ProbeCall, Question], draft: TaskDraft, prober: ToolP
         draft.topic = about
     elif not question.stands_alone:  # files of another type are read in another way
         draft.topic += PurePosixPath(str(subject.id)).suffix
-    if all(any(_answers(seen, p, q) for seen in draft.lookups) for p, q in asked.items()):
-        return  # the look-up that finds the record tells that too
-    routes = [_route(list(asked), draft)]
-    for tool in [each for each in prober.lookups if each is not first.tool][:MAX_OTHER_LOOKUPS]:
-        others = [await _other_lookup(tool, p, q, prober) for p, q in asked.items()]
-        if all(others):
-            routes.append(_route(list(filter(None, others)), draft))
-    draft.add_routes(routes)
 
 
 def _subject_words(probe: ProbeCall, draft: TaskDraft) -> str:

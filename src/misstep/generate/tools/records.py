@@ -339,9 +339,8 @@ def listed_rows(value: Json, kind: str = "record") -> tuple[str, list[JsonObject
     if isinstance(value, dict) and not id_field_of(value, kind or "record"):
         for key, inner in value.items():
             if is_table(inner):
-                return kind if last_term(key) in ENVELOPE_KEYS else record_kind(key), table_rows(
-                    inner
-                )
+                own_kind = kind if last_term(key) in ENVELOPE_KEYS else record_kind(key)
+                return own_kind, table_rows(inner)
     return None
 
 

@@ -102,15 +102,10 @@ async def _describe(
         listing = await prober.look_up(tool, records, record, probe.user)
         for table in tables_in(listing.result):
             if (row := row_of(record, table)) and (name := _unique_name_field(row, table)):
-                is_mine = draft.speaker in record.owners
+                whose = "my" if draft.speaker in record.owners else "the"
+                words = f"{whose} {record.kind} with the {field_phrase(name)} {quoted(row[name])}"
                 where = [draft.name_of(r) for r in records.values() if r is not draft.speaker]
-                draft.described[record] = " in ".join(
-                    [
-                        f"{'my' if is_mine else 'the'} {record.kind} "
-                        f"with the {field_phrase(name)} {quoted(row[name])}",
-                        *where,
-                    ]
-                )
+                draft.described[record] = " in ".join([words, *where])
                 draft.stated.append(row[name])
                 step = draft.add(listing)
                 if not tool.search_parameters:  # or the agent's list may be another

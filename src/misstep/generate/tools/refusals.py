@@ -28,7 +28,7 @@ async def draft_refusal(tool: ToolProfile, prober: ToolProber) -> TaskDraft:
     """Draft a task that asks for a write which cannot be made."""
     working = await prober.require_call(tool)
     assert working.target
-    for reason, arguments in _spoilt_arguments(working, working.target, prober):
+    for reason, arguments in _mutated_arguments(working, working.target, prober):
         about = working.target.kind if reason in ("missing", "owner") else tool.spec.name
         if ("refusal", topic := f"{about} {reason}") not in prober.topics:
             refused = await prober.call(tool, arguments, working.previous, working.user)
@@ -55,7 +55,7 @@ async def draft_refusal(tool: ToolProfile, prober: ToolProber) -> TaskDraft:
     return draft
 
 
-def _spoilt_arguments(
+def _mutated_arguments(
     working: ProbeCall, target: DataRecord, prober: ToolProber
 ) -> Iterator[tuple[str, ChosenArguments]]:
     """Yield the working call's arguments with one thing changed, each with what is wrong."""
@@ -122,12 +122,14 @@ def _with_any_arguments(probe: ProbeCall, draft: TaskDraft) -> list[JsonObject]:
     """Return the steps for a look-up of anything, whether or not it finds it."""
     *setup, call = map(draft.step, draft.lacking(probe) or [probe])
     call["compare"] = dict.fromkeys(properties(probe.tool.spec.parameters), "any")
-    return [*setup, {"try": [call], "on_error": [{"say": "That did not work."}]}]
+    return [*setup, _try_step(call)]
 
 
 def _attempt(probe: ProbeCall, draft: TaskDraft) -> list[JsonObject]:
     """Return the steps for a call that may fail, after the set-up that the plan still lacks."""
     *setup, call = map(draft.step, draft.lacking(probe) or [probe])
-    if probe.error is None:
-        return [*setup, call]
-    return [*setup, {"try": [call], "on_error": [{"say": "That did not work."}]}]
+    return [*setup, call if probe.error is None else _try_step(call)]
+
+
+def _try_step(call: JsonObject) -> JsonObject:
+    return {"try": [call], "on_error": [{"say": "That did not work."}]}

@@ -55,22 +55,27 @@ async def survey_tools(
         for t in every
     }
     tools = [tool for tool in every if not reasons[tool.spec.name]]
-    openers = await _find_openers(tools, prober)
+    setup_tools = await _find_setup_tools(tools, prober)
     others = [tool for tool in tools if not tool.is_handoff]
     others.sort(key=lambda tool: tool.writes and tool.name.family != "create")  # the safest first
-    for tool in [tool for tool in others if not tool.writes] * _LOOKUP_ROUNDS + others:
-        await _probe_tool(tool, prober, openers)
+    lookups = [tool for tool in others if not tool.writes]
+    for tool in lookups * _LOOKUP_ROUNDS + others:
+        await _probe_tool(tool, prober, setup_tools)
     named = {term for tool in every for term in tool.name.terms}
     for tool in others:
-        await _probe_tool(tool, prober, openers, _AllTools(named, [t for t in every if t.writes]))
+        await _probe_tool(
+            tool, prober, setup_tools, _AllTools(named, [t for t in every if t.writes])
+        )
     for tool in others:
         if not tool.samples and not prober.is_live:
             await _find_prerequisite(tool, tools, prober)
-    await _retry_remarks(others, prober)
-    needed = {opener for tool in tools for opener in tool.setup}
+    await _retry_lookups_after_setup(others, prober)
+    needed = {each for tool in tools for each in tool.setup}
     prober.cache.lasting_reads = {tool.spec.name for tool in needed}
     for tool in needed:
-        tool.is_setup, tool.samples = True, tool.samples or list(filter(None, [tool.opening]))
+        tool.is_setup = True
+        if tool.setup_call and not tool.samples:
+            tool.samples = [tool.setup_call]
     reasons |= {t.spec.name: None if t in needed else _why_unusable(t, prober) for t in tools}
     prober.tools = {tool.spec.name: tool for tool in tools if not reasons[tool.spec.name]}
     return {name: reason for name, reason in reasons.items() if reason}
@@ -116,12 +121,12 @@ def _read_parameters(tool: ToolProfile, prober: ToolProber) -> None:
     link_parameters(tool, prober.index)
 
 
-async def _find_openers(tools: Sequence[ToolProfile], prober: ToolProber) -> list[ToolProfile]:
+async def _find_setup_tools(tools: Sequence[ToolProfile], prober: ToolProber) -> list[ToolProfile]:
     """Return the tools that others may need to come first, each with a call that worked.
 
     A sign-in may leave nothing in the state, so the cache is told to treat these as writes.
     """
-    openers: list[ToolProfile] = []
+    setup_tools: list[ToolProfile] = []
     for tool in sorted(tools, key=lambda tool: tool.is_handoff):
         _read_parameters(tool, prober)
         holders = [record for record in prober.index.examples if credentials(tool, record)]
@@ -131,28 +136,30 @@ async def _find_openers(tools: Sequence[ToolProfile], prober: ToolProber) -> lis
             continue
         prober.cache.lasting_reads.add(tool.spec.name)
         arguments = credentials(tool, holders[0]) if holders else prober.chooser.choose(tool)
-        if arguments and await _find_opening(tool, arguments, openers, prober):
+        if arguments and await _find_setup_call(tool, arguments, setup_tools, prober):
             tool.signs_in = holders[0].kind if holders else ""
-            openers.append(tool)
-    return openers
+            setup_tools.append(tool)
+    return setup_tools
 
 
-async def _find_opening(
+async def _find_setup_call(
     tool: ToolProfile,
     arguments: ChosenArguments,
     earlier: Sequence[ToolProfile],
     prober: ToolProber,
 ) -> bool:
-    """Find a call of the opener that works, after another opener if it needs one."""
-    worked: list[tuple[Setup, ProbeCall]] = []
-    for tool.setup in [(), *((opener,) for opener in earlier)]:
-        if (probe := await prober.call(tool, arguments)).error is None:
-            worked.append((tool.setup, probe))
-            if prober.problem_with(probe) is None:  # a write may leave no trace, but seldom does
-                worked.reverse()
-                break
-    tool.setup, tool.opening = worked[0] if worked else ((), None)
-    return bool(worked)
+    """Find a call of a set-up tool that works, after an earlier one if it needs that."""
+    fallback: tuple[Setup, ProbeCall] | None = None
+    for setup in [(), *((each,) for each in earlier)]:
+        tool.setup = setup
+        if (probe := await prober.call(tool, arguments)).error is not None:
+            continue
+        if prober.problem_with(probe) is None:
+            tool.setup_call = probe
+            return True
+        fallback = fallback or (setup, probe)  # a write may leave no trace, but seldom does
+    tool.setup, tool.setup_call = fallback or ((), None)
+    return fallback is not None
 
 
 def _is_named_as_setup(tool: ToolProfile, tools: Sequence[ToolProfile]) -> bool:
@@ -174,10 +181,10 @@ def _is_named_as_setup(tool: ToolProfile, tools: Sequence[ToolProfile]) -> bool:
     return is_named or _SAYS_IT_COMES_FIRST.search(tool.spec.description) is not None
 
 
-def _setups_to_try(tool: ToolProfile, openers: Sequence[ToolProfile]) -> Iterator[Setup]:
+def _setups_to_try(tool: ToolProfile, setup_tools: Sequence[ToolProfile]) -> Iterator[Setup]:
     """Yield what to call before the tool, the least first."""
-    others = [each for each in openers if each is not tool and tool not in each.setup]
-    yield from ((*opener.setup, opener) for opener in others)
+    others = [each for each in setup_tools if each is not tool and tool not in each.setup]
+    yield from ((*each.setup, each) for each in others)
     for place, first in enumerate(others):
         for second in others[place + 1 :]:
             if not (first.signs_in and first.signs_in == second.signs_in):
@@ -187,20 +194,20 @@ def _setups_to_try(tool: ToolProfile, openers: Sequence[ToolProfile]) -> Iterato
 async def _probe_tool(
     tool: ToolProfile,
     prober: ToolProber,
-    openers: Sequence[ToolProfile],
+    setup_tools: Sequence[ToolProfile],
     invent_for: _AllTools | None = None,
 ) -> None:
     """Look for sample calls of the tool. With `invent_for`, make up the ids that no tool gives."""
     if tool.samples:
         return
-    if not tool.opening:
+    if not tool.setup_call:
         _read_parameters(tool, prober)
     if invent_for:
         _invent_records(tool, invent_for, prober)
-    if tool.opening and (tool.writes or tool.signs_in):
-        _learn_from(tool.opening, prober)
+    if tool.setup_call and (tool.writes or tool.signs_in):
+        _learn_from(tool.setup_call, prober)
     elif not _unlinked_ids(tool) and not await _sample(tool, prober, 3 * MAX_TRIES):
-        for setup in list(dict.fromkeys(_setups_to_try(tool, openers)))[:MAX_SETUPS_TRIED]:
+        for setup in list(dict.fromkeys(_setups_to_try(tool, setup_tools)))[:MAX_SETUPS_TRIED]:
             tool.setup = setup
             if await _sample(tool, prober, MAX_TRIES_PER_SETUP):
                 await _drop_needless_setup(tool, prober)
@@ -244,14 +251,21 @@ async def _ignores_its_target(probe: ProbeCall, prober: ToolProber) -> bool:
     return True
 
 
-async def _retry_remarks(tools: Sequence[ToolProfile], prober: ToolProber) -> None:
+async def _retry_lookups_after_setup(tools: Sequence[ToolProfile], prober: ToolProber) -> None:
     """Give a set-up to each look-up that takes no record, and says more after one."""
     setups = sorted(dict.fromkeys(tool.setup for tool in tools if tool.setup), key=len)
     for tool in tools:
-        if tool.writes or tool.setup or tool.opening or tool.record_parameters or not tool.samples:
+        if (
+            tool.writes
+            or tool.setup
+            or tool.setup_call
+            or tool.record_parameters
+            or not tool.samples
+        ):
             continue
         alone = tool.samples[0]
-        for tool.setup in setups:
+        for setup in setups:
+            tool.setup = setup
             probe = await prober.call(tool, alone.arguments)
             if prober.problem_with(probe) is None and probe.result != alone.result:
                 tool.samples.clear()
@@ -339,7 +353,8 @@ async def _find_prerequisite(
     for write in sorted(writes, key=lambda write: write.name.family != "create"):
         if write.name.family == "end":
             continue
-        for tool.setup in dict.fromkeys([(), write.setup]):
+        for setup in dict.fromkeys([(), write.setup]):
+            tool.setup = setup
             if probe := await prober.follow_up(write.samples[0], tool):
                 tool.prerequisite = write
                 _learn_from(probe, prober)

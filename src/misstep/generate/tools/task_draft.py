@@ -57,9 +57,10 @@ class TaskDraft:
             noun = noun if noun[:1].isalpha() and noun != "error" else "result"
             name = self._step_names[_key(each)] = unique_name(noun, self._step_names.values())
             self.steps.append({**self.step(each), "as": name})
-            if each.tool.writes and not each.tool.is_setup:
+            if not each.tool.writes:
+                self.lookups.append(each)
+            elif not each.tool.is_setup:
                 self.facts.add(_key(each).decode())
-            self.lookups += [each] * (not each.tool.writes)
             if each.tool.is_setup and not each.tool.is_handoff:
                 self._state_setup(each)
             if each.created:
@@ -128,26 +129,25 @@ class TaskDraft:
             return "my account"
         if record in self.described:
             return self.described[record]
-        self.stated += [record.id] * (record.id != ".")
-        return "the top folder" if record.id == "." else f"{record.kind} {quoted(record.id)}"
+        if record.id == ".":
+            return "the top folder"
+        self.stated.append(record.id)
+        return f"{record.kind} {quoted(record.id)}"
 
     def details(self, probe: ProbeCall) -> list[str]:
         """Return each value that the user must give for the call, after its parameter's name."""
-        found = []
-        for parameter in probe.parameters:
-            record, value = probe.records.get(parameter.key), probe.values[parameter.key]
-            is_described = record is not None and (
-                record is self.speaker or record in self.described
-            )
-            if parameter.role != "place":
-                self.stated += [value] * (not is_described and value != ".")
-                words = (
-                    self.described.get(record, "me") if record and is_described else quoted(value)
-                )
-                label = label_for(parameter, probe.parameters, not is_described)
-                says_its_kind = record in self.described and label == record.kind
-                found.append(words if says_its_kind else f"{label}: {words}")
-        return found
+        return [self._detail(each, probe) for each in probe.parameters if each.role != "place"]
+
+    def _detail(self, parameter: FlatParameter, probe: ProbeCall) -> str:
+        record, value = probe.records.get(parameter.key), probe.values[parameter.key]
+        if record and (record is self.speaker or record in self.described):
+            label = label_for(parameter, probe.parameters, is_id=False)
+            words = self.described.get(record, "me")
+            says_its_kind = record in self.described and label == record.kind
+            return words if says_its_kind else f"{label}: {words}"
+        if value != ".":
+            self.stated.append(value)
+        return f"{label_for(parameter, probe.parameters, is_id=True)}: {quoted(value)}"
 
     def request(self, probe: ProbeCall) -> str:
         """Return the plain request for one call."""

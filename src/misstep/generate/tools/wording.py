@@ -11,6 +11,8 @@ from misstep.text.words import field_phrase, format_value, humanize, singular
 MAX_COMMAND_LENGTH = 140
 MAX_INLINE_LENGTH = 90  # of a call's details; longer ones get a line each
 
+_NOT_IMPERATIVE = re.compile(r"(?i)an?|the|this|use|\w+[^s]s|\w{3,}ing")
+
 
 def command_for(tool: ToolProfile) -> str:
     """Return the first sentence of the description as a command, or else the tool's name."""
@@ -18,9 +20,7 @@ def command_for(tool: ToolProfile) -> str:
     first, _, rest = " ".join(sentence.split()).partition(" ")
     if verb_family(singular(first.lower())) or singular(first.lower()) == tool.name.verb:
         first = singular(first.lower())  # "Lists the orders"
-    is_command = first.isalpha() and not re.fullmatch(
-        r"(?i)an?|the|this|use|\w+[^s]s|\w{3,}ing", first
-    )
+    is_command = first.isalpha() and not _NOT_IMPERATIVE.fullmatch(first)
     is_route = rest.startswith("/")  # all that an OpenAPI operation may have: "POST /orders"
     fits = is_command and rest and not is_route and len(sentence) <= MAX_COMMAND_LENGTH
     text = f"{first} {rest}" if fits else humanize(tool.spec.name)

@@ -28,7 +28,8 @@ async def draft_change(tool: ToolProfile, prober: ToolProber) -> TaskDraft:
     await name_records(probe, draft, prober, describe=prober.random.random() < 0.6)
     draft.asks.append(draft.request(probe))
     draft.add(probe)
-    draft.facts |= {f"{tool.spec.name} {probe.target.id}"} if probe.target else set()
+    if probe.target:
+        draft.facts.add(f"{tool.spec.name} {probe.target.id}")
     draft.topic = f"{tool.spec.name} {probe.target in draft.described} {is_renaming(probe)}"
     return draft
 
@@ -53,7 +54,8 @@ async def draft_batch(tool: ToolProfile, prober: ToolProber) -> TaskDraft:
     await name_records(first, draft, prober, describe=False)
     is_ordered = await _order_matters(probes, prober)
     items = bullets(["; ".join(draft.details(probe)) for probe in probes])
-    draft.asks.append(f"{command_for(tool)}, for each of these{', in order' * is_ordered}:{items}")
+    order = ", in order" if is_ordered else ""
+    draft.asks.append(f"{command_for(tool)}, for each of these{order}:{items}")
     draft.add(probes[-1])
     if not is_ordered:
         draft.steps[-len(probes) :] = [{"parallel": draft.steps[-len(probes) :]}]
@@ -125,14 +127,16 @@ async def _next_write(last: ProbeCall, prober: ToolProber) -> ProbeCall | None:
     for tool in prober.random.sample(list(prober.tools.values()), len(prober.tools)):
         if not (tool.writes and tool.is_goal) or any(tool is each.tool for each in earlier):
             continue
-        for records in _openings(earlier, tool):
+        for records in _records_to_build_on(earlier, tool):
             probe = await prober.find_call(tool, last, records, tries=MAX_NEXT_WRITE_TRIES)
             if probe and _is_same_user(probe, prober) and not _undoes_earlier(probe):
                 return probe
     return None
 
 
-def _openings(earlier: Sequence[ProbeCall], tool: ToolProfile) -> Iterator[dict[str, DataRecord]]:
+def _records_to_build_on(
+    earlier: Sequence[ProbeCall], tool: ToolProfile
+) -> Iterator[dict[str, DataRecord]]:
     """Yield the records by which the tool could build on the earlier writes."""
     made = [each.created for each in earlier if each.created]
     places = [parameter.key for parameter in tool.parameters if parameter.role == "new path"]
