@@ -1,7 +1,7 @@
 """`misstep export --format tasks`: recorded conversations as regression tasks.
 
 `draft` makes a task of an episode, from the user's `turns` and a `plan` of its calls. `duplicates`
-merges those that are nearly the same, and `trial` tries each on a suite's world.
+merges those that are nearly the same, and `verification` tries each on a suite's world.
 """
 
 import sys
@@ -22,7 +22,7 @@ from misstep.core.world import ToolSpec
 from misstep.files.documents import yaml_text
 from misstep.regression.draft import KnownTools, TaskDraft, Unusable, draft_task, what_went_wrong
 from misstep.regression.duplicates import DistinctTasks
-from misstep.regression.trial import TaskTrier, open_trier
+from misstep.regression.verification import TaskVerifier, open_verifier
 from misstep.runner.event_loop import run_to_end
 from misstep.runner.run import for_each
 from misstep.traces.base import ExportedRun
@@ -57,14 +57,14 @@ class _TaskExport:
 
     async def tasks(self) -> list[JsonObject]:
         suite, settings, redactor = self.options
-        async with open_trier(suite, settings) if suite else nullcontext() as trier:
-            drafts = self._drafts(trier.tools if trier else None)
-            if trier:
-                drafts = await self._passable(drafts, trier)
-            if trier and redactor:
-                await _keep_what_the_world_needs(drafts, trier, redactor)
+        async with open_verifier(suite, settings) if suite else nullcontext() as verifier:
+            drafts = self._drafts(verifier.tools if verifier else None)
+            if verifier:
+                drafts = await self._passable(drafts, verifier)
+            if verifier and redactor:
+                await _keep_what_the_world_needs(drafts, verifier, redactor)
         if drafts:
-            self.notes = [*_totals(drafts, trier), *self.notes]
+            self.notes = [*_totals(drafts, verifier), *self.notes]
         tasks = _finished(drafts)
         if redactor:
             return _with_unique_ids(redactor.redact(tasks))
@@ -92,17 +92,17 @@ class _TaskExport:
             self.notes.append(f"Left out {counted(len(names), 'episode')} ({some}): {reason}.")
         return distinct.drafts
 
-    async def _passable(self, drafts: list[TaskDraft], trier: TaskTrier) -> list[TaskDraft]:
+    async def _passable(self, drafts: list[TaskDraft], verifier: TaskVerifier) -> list[TaskDraft]:
         problems: dict[int, str | None] = {}
 
         async def attempt(draft: TaskDraft) -> None:
-            problem = await trier.problem(draft, draft.data)
-            problems[id(draft)] = problem or await trier.other_course(draft)
+            problem = await verifier.problem(draft, draft.data)
+            problems[id(draft)] = problem or await verifier.refusal_that_works(draft)
 
         finished = [draft for draft in drafts if not draft.is_todo]
-        await for_each(finished, attempt, trier.at_once)
+        await for_each(finished, attempt, verifier.at_once)
         self.notes += [
-            f"Dropped {draft.data['id']} (from {draft.source}): on {trier.suite.name}, {problem}"
+            f"Dropped {draft.data['id']} (from {draft.source}): on {verifier.suite.name}, {problem}"
             for draft in finished
             if (problem := problems[id(draft)])
         ]
@@ -118,13 +118,13 @@ def _own_tools(episode: Episode) -> KnownTools:
 
 
 async def _keep_what_the_world_needs(
-    drafts: Iterable[TaskDraft], trier: TaskTrier, redactor: Redactor
+    drafts: Iterable[TaskDraft], verifier: TaskVerifier, redactor: Redactor
 ) -> None:
     """Have the redactor keep each value without which a task no longer passes."""
     for draft in drafts:
         found = redactor.find(draft.data)
         for value in sorted(redactor.find(draft.data.get("expect")) - redactor.kept):
-            if await trier.problem(draft, Redactor(found - {value}).redact(draft.data)):
+            if await verifier.problem(draft, Redactor(found - {value}).redact(draft.data)):
                 redactor.kept.add(value)
 
 
@@ -151,11 +151,11 @@ def _with_unique_ids(tasks: Iterable[JsonObject]) -> list[JsonObject]:
     return list(by_id.values())
 
 
-def _totals(drafts: list[TaskDraft], trier: TaskTrier | None) -> Iterator[str]:
-    merged = counted(number := sum(draft.duplicates for draft in drafts), "near-duplicate")
-    yield f"Exported {counted(len(drafts), 'task')}" + (
-        f", with {merged} merged." if number else "."
-    )
+def _totals(drafts: list[TaskDraft], verifier: TaskVerifier | None) -> Iterator[str]:
+    exported = f"Exported {counted(len(drafts), 'task')}"
+    if merged := sum(draft.duplicates for draft in drafts):
+        exported += f", with {counted(merged, 'near-duplicate')} merged"
+    yield f"{exported}."
     if todo := sum(draft.is_todo for draft in drafts):
         yield f"Marked {counted(todo, 'task')} `todo`, for you to complete."
     if unchecked := sum(draft.checks_no_answer for draft in drafts):
@@ -163,7 +163,7 @@ def _totals(drafts: list[TaskDraft], trier: TaskTrier | None) -> Iterator[str]:
             f"In {counted(unchecked, 'task')} that only look things up, nothing checks what the "
             "agent says; add `says` or `answer`."
         )
-    if trier is None:
+    if verifier is None:
         yield "None was tried; with --suite, those that cannot pass on its world are dropped."
-    elif trier.is_live:
-        yield f"None was run, since the world of {trier.suite.name} is live."
+    elif verifier.is_live:
+        yield f"None was run, since the world of {verifier.suite.name} is live."

@@ -13,7 +13,7 @@ from misstep.core.task import Task
 from misstep.core.values import JsonObject, digest, leaves
 from misstep.core.world import Tools
 from misstep.regression.plan import PlanWriter
-from misstep.regression.turns import Exchange, exchanges, is_bare_reply, user_keys
+from misstep.regression.turns import UserTurn, is_bare_reply, user_keys, user_turns
 from misstep.text.words import may_write, slug
 from misstep.traces.adk import NAME as ADK
 from misstep.traces.conversations import exact_task
@@ -86,26 +86,26 @@ def what_went_wrong(episode: Episode) -> str | None:
 def draft_task(episode: Episode, tools: KnownTools, original: Task | None) -> TaskDraft:
     """Return the episode as a task, or raise `Unusable`. `original` is the task that it was of."""
     history = original.history if original and not episode.is_imported else ()
-    talk = exchanges(episode.events)[len(history) :]
-    _require_usable(episode, talk)
-    if not original and is_bare_reply(talk[0].text):
+    turns = user_turns(episode.events)[len(history) :]
+    _require_usable(episode, turns)
+    if not original and is_bare_reply(turns[0].text):
         raise Unusable("it begins in the middle of a conversation; record a session id")
-    words = "\n".join(turn.text for turn in talk)
+    words = "\n".join(turn.text for turn in turns)
     if episode.origin.get("format") == ADK:  # its calls are expected ones, and were never made
         return TaskDraft(exact_task(episode), episode.task, [], words)
-    made = [call for turn in talk for call in turn.calls]
+    made = [call for turn in turns for call in turn.calls]
     calls = _without_repeats(
         (call for call in made if call.took_effect and not tools.is_agents_own(call)), tools.writes
     )
-    writer, problem = PlanWriter(talk, tools.specs, tools.writes), what_went_wrong(episode)
+    writer, problem = PlanWriter(turns, tools.specs, tools.writes), what_went_wrong(episode)
     refused = _never_made_good(made)
     if not (problem or original or tools.can_be_tried):
         problem = _doubt_about_world(writer, [call for call in refused if tools.writes(call)])
-    task: JsonObject = {"id": _task_id(episode, made, tools, talk[0].text)}
+    task: JsonObject = {"id": _task_id(episode, made, tools, turns[0].text)}
     task["description"] = _provenance(episode)
     if problem:
-        task["todo"] = {"do": _TO_DO, "problem": problem, "recorded_calls": writer.steps(calls)}
-    task |= user_keys(talk, tools.writes) | (_set_up_keys(original) if original else {})
+        task["todo"] = {"do": _TO_DO, "problem": problem, "recorded_calls": writer.steps(made)}
+    task |= user_keys(turns, tools.writes) | (_set_up_keys(original) if original else {})
     if not problem:
         if all(HANDOFF_NAME.search(call.tool) for call in calls):
             raise Unusable("no call worked, so there is nothing to check")
@@ -114,7 +114,7 @@ def draft_task(episode: Episode, tools: KnownTools, original: Task | None) -> Ta
     return TaskDraft(task, episode.task, calls, words, refused, not any(map(tools.writes, calls)))
 
 
-def _require_usable(episode: Episode, talk: Sequence[Exchange]) -> None:
+def _require_usable(episode: Episode, turns: Sequence[UserTurn]) -> None:
     if any(call.fault for _, call in calls_in(episode.events)):
         raise Unusable("it met a fault, so it may have passed by stopping short, or by a detour")
     if episode.outcome == "errored":
@@ -123,7 +123,7 @@ def _require_usable(episode: Episode, talk: Sequence[Exchange]) -> None:
         raise Unusable("a check is unclear")
     if gaps_of(episode):
         raise Unusable("a part of its trace is missing")
-    if not talk:
+    if not turns:
         raise Unusable("the user said nothing")
 
 

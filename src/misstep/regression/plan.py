@@ -11,7 +11,7 @@ from misstep.core.schema import subschemas
 from misstep.core.values import Json, JsonObject, Scalar, field_name, leaves, scalars
 from misstep.core.world import Tools
 from misstep.plans.expressions import escape_placeholders, jmespath_of
-from misstep.regression.turns import Exchange
+from misstep.regression.turns import UserTurn
 from misstep.text.requests import asking_sentences
 from misstep.text.tokens import Token, find_spans, is_chinese, mentions, normalize, tokenize
 from misstep.text.words import has_word, name_parts, singular, slug, unique_name
@@ -37,10 +37,10 @@ class PlanWriter:
     """Writes one conversation's calls as a plan. `writes` says whether a call may change things."""
 
     def __init__(
-        self, talk: Sequence[Exchange], tools: Tools, writes: Callable[[Call], bool]
+        self, turns: Sequence[UserTurn], tools: Tools, writes: Callable[[Call], bool]
     ) -> None:
-        self.talk, self.tools, self.writes = talk, tools, writes
-        self._told = "\n".join(turn.text for turn in talk)
+        self.turns, self.tools, self.writes = turns, tools, writes
+        self._told = "\n".join(turn.text for turn in turns)
 
     def steps(self, calls: Sequence[Call]) -> list[JsonObject]:
         """Return a step for each call. Those that were made together may come in any order."""
@@ -58,19 +58,19 @@ class PlanWriter:
 
         An invented answer lacks it. Another agent may leave out the rest, so that is not asked for.
         """
-        if any(call.took_effect and self.writes(call) for t in self.talk for call in t.calls):
+        if any(call.took_effect and self.writes(call) for t in self.turns for call in t.calls):
             return []
-        given = scalars([call.args for turn in self.talk for call in turn.calls])
+        given = scalars([call.args for turn in self.turns for call in turn.calls])
         answers = (
             turn
-            for turn in self.talk
+            for turn in self.turns
             if turn.calls and turn.calls[-1].took_effect
-            if turn is self.talk[-1] or not asking_sentences(turn.reply)
+            if turn is self.turns[-1] or not asking_sentences(turn.reply)
         )
         found = (next(self._values_told(turn, given), None) for turn in answers)
         return list(dict.fromkeys(value for value in found if value is not None))
 
-    def _values_told(self, turn: Exchange, given: set[Scalar]) -> Iterator[Scalar]:
+    def _values_told(self, turn: UserTurn, given: set[Scalar]) -> Iterator[Scalar]:
         """Yield what the reply repeats from results, the likeliest to be the answer first.
 
         That is one whose field the user named; else the last call's, in the reply's order.
@@ -92,13 +92,16 @@ class PlanWriter:
         """Return whether the user passed on a value that a write of this conversation made."""
         made: set[Scalar] = set()
         known: set[Scalar] = set()
-        for turn in self.talk:
+        for turn in self.turns:
             for call in turn.calls:
                 used = scalars(call.args)
                 if any(mentions(self._told, value) for value in used & made):
                     return True
                 known |= used
-                (made if self.writes(call) else known).update(scalars(call.value) - known)
+                if self.writes(call):
+                    made |= scalars(call.value) - known
+                else:
+                    known |= scalars(call.value)
         return False
 
     def _step(self, call: Call, done: Sequence[tuple[Call, JsonObject]]) -> JsonObject:
@@ -117,8 +120,11 @@ class PlanWriter:
             return escape_placeholders(value)
 
         step = {"tool": call.tool, "args": written(call.args, ())}
-        step |= {"compare": compare} if compare else {}
-        return step | ({"actor": "user"} if call.actor == "user" else {})
+        if compare:
+            step["compare"] = compare
+        if call.actor == "user":
+            step["actor"] = "user"
+        return step
 
     def _placeholder(
         self, value: Json, path: Location, done: Sequence[tuple[Call, JsonObject]]

@@ -25,7 +25,7 @@ _FILLER = {
 _AGREEMENT = re.compile(r"\b(?:yes|yeah|yep|ok(?:ay)?|sure|please|go ahead|do it)\b|好的|是的|可以")
 
 
-class Exchange(NamedTuple):
+class UserTurn(NamedTuple):
     """One message of the user's, with what the agent said before it and did after it."""
 
     asked: str  # the agent's message before it
@@ -34,9 +34,9 @@ class Exchange(NamedTuple):
     reply: str  # the agent's last message before the user's next
 
 
-def exchanges(events: Sequence[Event]) -> list[Exchange]:
-    """Return the conversation in exchanges. Messages that the user sent in a row are one."""
-    found: list[Exchange] = []
+def user_turns(events: Sequence[Event]) -> list[UserTurn]:
+    """Return the user's turns in a conversation. Messages that were sent in a row are one."""
+    found: list[UserTurn] = []
     for event in events:
         last = found[-1] if found else None
         if isinstance(event, Call):
@@ -45,11 +45,12 @@ def exchanges(events: Sequence[Event]) -> list[Exchange]:
         elif not isinstance(event, Message) or event.aside or not event.text.strip():
             continue
         elif event.actor == "agent":
-            found[-1:] = [last._replace(reply=event.text)] if last else []
+            if last:
+                found[-1] = last._replace(reply=event.text)
         elif last and not (last.calls or last.reply):
             found[-1] = last._replace(text=f"{last.text}\n\n{event.text}")
         else:
-            found.append(Exchange(last.reply if last else "", event.text, [], ""))
+            found.append(UserTurn(last.reply if last else "", event.text, [], ""))
     return found
 
 
@@ -58,47 +59,50 @@ def is_bare_reply(text: str) -> bool:
     return is_farewell(_AGREEMENT.sub(" ", normalize(text)))
 
 
-def user_keys(talk: Sequence[Exchange], writes: Callable[[Call], bool]) -> JsonObject:
+def user_keys(turns: Sequence[UserTurn], writes: Callable[[Call], bool]) -> JsonObject:
     """Return a task's `prompt`, with the `user` and `replies` that its later turns need."""
     knows: JsonObject = {}
-    left: list[Exchange] = []
-    has_writes = any(call.took_effect and writes(call) for turn in talk for call in turn.calls)
-    for place, turn in enumerate(talk[1:], 1):
+    left: list[UserTurn] = []
+    has_writes = any(call.took_effect and writes(call) for turn in turns for call in turn.calls)
+    for place, turn in enumerate(turns[1:], 1):
         # The scripted user gives its facts before its replies, so none may come after one.
         needs_replies = not all(_is_go_ahead(each, writes) for each in left)
         # Told it sooner, the agent could skip a look-up, which a plan with no write insists on.
-        spares_calls = not has_writes and any(each.calls for each in talk[:place])
-        facts = {} if needs_replies or spares_calls else _facts_in(place, talk)
+        spares_calls = not has_writes and any(each.calls for each in turns[:place])
+        facts = {} if needs_replies or spares_calls else _facts_in(place, turns)
         if facts and facts.keys().isdisjoint(knows):
             knows |= facts
-        elif not (turn is talk[-1] and _is_goodbye(turn)):
+        elif not (turn is turns[-1] and _is_goodbye(turn)):
             left.append(turn)
-    keys: JsonObject = {"prompt": talk[0].text}
-    if all(_is_go_ahead(turn, writes) for turn in left):  # which the scripted user gives by itself
-        return keys | ({"user": {"knows": knows} if knows else {}} if knows or left else {})
-    replies = {"replies": [turn.text for turn in left]}
-    return keys | ({"user": {"knows": knows}} if knows else {}) | replies
+    keys: JsonObject = {"prompt": turns[0].text}
+    if knows:
+        keys["user"] = {"knows": knows}
+    if not all(_is_go_ahead(turn, writes) for turn in left):
+        keys["replies"] = [turn.text for turn in left]
+    elif left:  # the scripted user gives a go-ahead by itself
+        keys.setdefault("user", {})
+    return keys
 
 
-def _is_go_ahead(turn: Exchange, writes: Callable[[Call], bool]) -> bool:
+def _is_go_ahead(turn: UserTurn, writes: Callable[[Call], bool]) -> bool:
     made = (call for call in turn.calls if call.took_effect and writes(call))
     return any(bare_answer(turn.text, call.tool, call.args) for call in made)
 
 
-def _is_goodbye(turn: Exchange) -> bool:
+def _is_goodbye(turn: UserTurn) -> bool:
     """Return whether a turn only takes leave. After a question, "no thanks" is an answer."""
     return is_farewell(turn.text) and not (turn.calls or asking_sentences(turn.asked))
 
 
-def _facts_in(place: int, talk: Sequence[Exchange]) -> JsonObject:
+def _facts_in(place: int, turns: Sequence[UserTurn]) -> JsonObject:
     """Return the arguments that a turn gives, by name, if it was asked for them and is no more."""
-    turn = talk[place]
+    turn = turns[place]
     if not asking_sentences(turn.asked) or has_plain_proposal(turn.asked):
         return {}
-    earlier, words = "\n".join(each.text for each in talk[:place]), tokenize(turn.text)
+    earlier, words = "\n".join(each.text for each in turns[:place]), tokenize(turn.text)
     facts: JsonObject = {}
     covered: set[int] = set()
-    for name, value in _arguments(talk[place:]):
+    for name, value in _arguments(turns[place:]):
         if value in facts.values() or mentions(earlier, value):
             continue
         if spans := find_spans(value, words):
@@ -112,7 +116,7 @@ def _facts_in(place: int, talk: Sequence[Exchange]) -> JsonObject:
     return facts if all(w in idle or not (w.isalnum() or w in "?？") for w in rest) else {}
 
 
-def _arguments(talk: Sequence[Exchange]) -> Iterator[tuple[str, str | int | float]]:
-    for call in (call for turn in talk for call in turn.calls):
+def _arguments(turns: Sequence[UserTurn]) -> Iterator[tuple[str, str | int | float]]:
+    for call in (call for turn in turns for call in turn.calls):
         for path, leaf in leaves(call.args):
             yield from ((field_name(path), value) for value in scalars(leaf))

@@ -22,7 +22,7 @@ from misstep.text.tokens import mentions
 _PLACEHOLDER = {"id": "greeting", "prompt": "Hello.", "expect": {"calls": []}}
 
 
-class TaskTrier:
+class TaskVerifier:
     """Says why a task cannot pass on one suite's world."""
 
     def __init__(self, suite: FileSuite, runner: AuditRunner) -> None:
@@ -42,7 +42,7 @@ class TaskTrier:
             return None
         return _problem(draft, await self._runner.run(task, run_reference), data)
 
-    async def other_course(self, draft: TaskDraft) -> str | None:
+    async def refusal_that_works(self, draft: TaskDraft) -> str | None:
         """Return a call that failed in the trace and works here, so that the plan stops short."""
         for call in () if self.is_live else draft.refused:
             step = {"tool": call.tool, "args": escape_placeholders(call.args)}
@@ -56,15 +56,15 @@ class TaskTrier:
 
 
 @asynccontextmanager
-async def open_trier(source: str, settings: Settings) -> AsyncIterator[TaskTrier]:
-    """Yield a trier for a suite's file or name."""
+async def open_verifier(source: str, settings: Settings) -> AsyncIterator[TaskVerifier]:
+    """Yield a verifier for a suite's file or name."""
     suite = _file_suite(source, settings)
     await suite.discover_tools()
     async with (
         ModelPool(settings) as models,
         aclosing(AuditRunner(suite, settings, models)) as runner,
     ):
-        yield TaskTrier(suite, runner)
+        yield TaskVerifier(suite, runner)
 
 
 def _file_suite(source: str, settings: Settings) -> FileSuite:
