@@ -16,7 +16,7 @@ from misstep.core.chat import ToolMessage
 from misstep.core.records import Attachment, Call
 from misstep.core.settings import Settings
 from misstep.episodes.orchestrator import Orchestrator
-from misstep.worlds.mcp import response_of
+from misstep.worlds.mcp.results import response_of
 
 GET = call("get")
 ADVICE = "Numbers are in dozens."

@@ -10,8 +10,9 @@ from misstep.benchmarks.vakra.data import DIRECTORIES
 from misstep.core.errors import InputError
 from misstep.core.values import JsonObject
 from misstep.core.world import Response, ToolSource
-from misstep.worlds.mcp import McpConfig, response_of
+from misstep.worlds.mcp import McpConfig
 from misstep.worlds.mcp.connection import McpServer
+from misstep.worlds.mcp.results import response_of
 from misstep.worlds.mcp.shared import ConnectionPool, SharedMcpSource
 
 _EXEC = (

@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -23,23 +23,21 @@ from misstep.core.errors import (
     ToolError,
     unknown,
 )
-from misstep.core.records import STRUCTURED, Actor, parse_result
+from misstep.core.records import Actor
 from misstep.core.schema import SchemaValidator
 from misstep.core.secrets import given_to_servers
 from misstep.core.validation import InputRecord, check_keys, parse_as
-from misstep.core.values import Json, JsonObject, digest, encode, well_formed
+from misstep.core.values import Json, JsonObject, digest
 from misstep.core.world import (
     Response,
     Tools,
     ToolSource,
-    ToolSpec,
     World,
     WorldKind,
     WorldStart,
     error_response,
     invalid_arguments,
     no_such_tool,
-    success_response,
 )
 from misstep.files.disk import path_in_folder
 from misstep.plans.expressions import as_text
@@ -49,13 +47,13 @@ from misstep.worlds.config import (
     expand_url,
     expand_values,
     names_a_copy,
-    read_spec,
     spec_path,
 )
 from misstep.worlds.file_fields import ValueSchema
 from misstep.worlds.files import BrokenFile, EpisodeFiles, ReturnedFiles
 from misstep.worlds.mcp.connection import CallNotServed, McpConnection, McpServer, connect
-from misstep.worlds.mcp.files import resources_in, with_names
+from misstep.worlds.mcp.files import with_names
+from misstep.worlds.mcp.results import response_of
 from misstep.worlds.mcp.sandbox import (
     FILES_ENTRY,
     as_sent,
@@ -64,6 +62,7 @@ from misstep.worlds.mcp.sandbox import (
     read_files,
     started_in,
 )
+from misstep.worlds.mcp.tool_list import SavedToolList, tool_specs
 from misstep.worlds.outages import outage_response, raise_on_lasting_outage
 from misstep.worlds.resources.current import CopyInUse, copy_in_use
 from misstep.worlds.resources.startup import protecting_variables
@@ -71,8 +70,6 @@ from misstep.worlds.wrappers import with_snapshots
 
 _Scalar = str | int | float | bool
 _RESTART = "restart"
-
-_SCHEMA_KEYS = ("inputSchema", "input_schema", "parameters")
 
 
 class _McpEntry(InputRecord):
@@ -120,21 +117,6 @@ def read_source(data: JsonObject, folder: Path, at: Location) -> ToolSource:
         if call.tool not in source.tools:
             raise DocumentError((*at, "state"), unknown("tool", call.tool, source.tools))
     return source
-
-
-def response_of(result: JsonObject) -> Response:
-    """Return the result of an MCP `tools/call` as a `Response`."""
-    blocks = result.get("content") or []
-    texts, structured = list(map(_text_of, blocks)), result.get("structuredContent")
-    response = (
-        Response("\n".join(texts))
-        if structured is None
-        else _structured_response(structured, texts)
-    )
-    if result.get("isError"):
-        reason = response.text.removeprefix("Error: ")
-        response = error_response(reason or "the tool failed and gave no reason")
-    return replace(response, attachments=tuple(resources_in(blocks)))
 
 
 class McpConfig(Struct, frozen=True, kw_only=True):
@@ -293,39 +275,6 @@ class McpWorld:
         return state
 
 
-class SavedToolList:
-    """A saved `tools/list` reply as a tool source, for a server that is not there.
-
-    It checks a call's arguments and acknowledges it, which is enough to grade the calls made.
-    """
-
-    kind: WorldKind = "live"  # there is no state to see, so write calls stand in for it
-    shared_tools = ()
-
-    def __init__(self, path: Path) -> None:
-        self.tools = _read_tools(path)
-        self.fingerprint = digest(list(self.tools.values()))
-        self.validators = {
-            name: SchemaValidator(spec.parameters) for name, spec in self.tools.items()
-        }
-
-    def open(self, start: WorldStart) -> AbstractAsyncContextManager[World]:
-        return nullcontext(_AcknowledgingWorld(self, start))
-
-
-class _AcknowledgingWorld:
-    def __init__(self, source: SavedToolList, start: WorldStart) -> None:
-        self.tools, self.state, self.clock = source.tools, start.state, start.clock
-        self._validators = source.validators
-
-    async def call(self, tool: str, args: JsonObject, actor: Actor = "agent") -> Response:
-        if tool not in self.tools or actor != "agent":
-            return no_such_tool(tool)
-        if refusal := self._validators[tool].refusal(tool, args):
-            return refusal
-        return success_response({"ok": True})
-
-
 def _stdio_server(entry: _McpEntry, folder: Path, at: Location) -> McpServer:
     words = expand_command([as_text(word) for word in entry.mcp], (*at, "mcp"))
     if not words:
@@ -396,71 +345,7 @@ def _read_call(data: Json, at: Location) -> HarnessCall:
 
 
 def _agent_tools(listed: Iterable[JsonObject], config: McpConfig) -> Tools:
-    tools = _tool_specs(listed, assumes_writes=config.locate is None)
+    tools = tool_specs(listed, assumes_writes=config.locate is None)
     if config.reset:
         tools.pop(config.reset.tool, None)
     return tools
-
-
-def _read_tools(path: Path) -> Tools:
-    listed = read_spec(path)
-    for wrapper in ("result", "tools"):
-        listed = listed.get(wrapper, listed) if isinstance(listed, dict) else listed
-    if not isinstance(listed, list):
-        raise InputError(f"{path} is not a reply to tools/list: it has no list named `tools`")
-    for number, tool in enumerate(listed, 1):
-        if not isinstance(tool, dict) or not isinstance(tool.get("name"), str):
-            raise InputError(f"{path}: tool number {number} has no name")
-    return _tool_specs(listed)
-
-
-def _tool_specs(listed: Iterable[JsonObject], assumes_writes: bool = True) -> dict[str, ToolSpec]:
-    """Return MCP's tools as `ToolSpec`s. `assumes_writes` is for those that do not say."""
-    specs = {}
-    for tool in listed:
-        schemas = (tool[key] for key in _SCHEMA_KEYS if isinstance(tool.get(key), dict))
-        schema: JsonObject = next(schemas, {})
-        hints = tool.get("annotations")
-        hint = hints.get("readOnlyHint") if isinstance(hints, dict) else None
-        reads = hint if isinstance(hint, bool) else not assumes_writes
-        about = str(tool.get("description") or tool.get("title") or "")
-        parameters = {"type": "object", "properties": {}, **schema}
-        specs[tool["name"]] = ToolSpec(tool["name"], about, parameters, writes=not reads)
-    return specs
-
-
-def _structured_response(value: Json, texts: list[str]) -> Response:
-    """Return the structured result, after whatever the server's texts say besides."""
-    whole, text = value, "\n".join(texts)
-    if parse_result(text, plain=False) == value:
-        return Response(text)
-    if isinstance(value, dict) and len(value) == 1:
-        # Older protocol versions allow only objects, so servers wrap anything else.
-        ((key, inner),) = value.items()
-        value = inner if inner == text or key == "result" else value
-    # The SDKs write a list as one text for each item.
-    if (
-        isinstance(value, list)
-        and len(value) == len(texts)
-        and all(map(_text_encodes, texts, value))
-    ):
-        return success_response(value)
-    words = "\n".join(
-        each for each in texts if not (_text_encodes(each, value) or _text_encodes(each, whole))
-    )
-    if not words.strip():
-        return success_response(value)
-    return Response(well_formed(words) + STRUCTURED + encode(value).decode())
-
-
-def _text_encodes(text: str, value: Json) -> bool:
-    return value in (text, parse_result(text, plain=False))
-
-
-def _text_of(block: JsonObject) -> str:
-    holder = block.get("resource", block)
-    if "text" in holder:
-        return str(holder["text"])
-    mark = f"[{holder.get('uri') or holder.get('mimeType') or block.get('type')}]"
-    about = dict.fromkeys(holder.get(key) for key in ("name", "title", "description"))
-    return f"{mark} {': '.join(filter(None, about))}".rstrip()
