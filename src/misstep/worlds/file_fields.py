@@ -1,10 +1,10 @@
 """Finding the values that a JSON Schema declares to be files."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple, Self
 
-from misstep.core.schema import resolve_ref
+from misstep.core.schema import properties, resolve_ref
 from misstep.core.values import Json, JsonObject
 
 BINARY, BASE64, BASE64_URL = "binary", "base64", "base64url"
@@ -37,8 +37,8 @@ class ValueSchema:
 
     @classmethod
     def of(cls, schema: Json) -> Self:
-        """Return it for a schema that holds its own definitions."""
-        return cls([schema], partial(_definition, schema))
+        """Return the `ValueSchema` of a schema that holds its own definitions."""
+        return cls([schema], lambda reference: resolve_ref(reference, schema))
 
     def inside(self, key: str | int) -> "ValueSchema":
         """Return the schema of an object's field, or of a list's item."""
@@ -62,27 +62,19 @@ class ValueSchema:
         return False
 
 
-def _definition(root: Json, reference: str) -> Json:
-    return resolve_ref(reference, root)
-
-
 def _listed(value: Json) -> list[Json]:
     return value if isinstance(value, list) else []
 
 
-def _fields(schema: JsonObject) -> JsonObject:
-    return fields if isinstance(fields := schema.get("properties"), dict) else {}
-
-
 def _child(schema: JsonObject, key: str | int) -> Json:
     if isinstance(key, str):
-        return _fields(schema).get(key, schema.get("additionalProperties"))
+        return properties(schema).get(key, schema.get("additionalProperties"))
     leading = _listed(schema.get("prefixItems") or schema.get("items"))
     return leading[key] if key < len(leading) else schema.get("items")
 
 
 def _children(schema: JsonObject) -> Iterator[Json]:
-    yield from (*_fields(schema).values(), *_listed(schema.get("prefixItems")))
+    yield from (*properties(schema).values(), *_listed(schema.get("prefixItems")))
     yield from (schema.get("items"), schema.get("additionalProperties"))
 
 

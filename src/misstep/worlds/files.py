@@ -52,7 +52,7 @@ class EpisodeFiles:
     def __contains__(self, name: object) -> bool:
         return name in self._own or name in self._added
 
-    def is_tasks(self, name: str) -> bool:
+    def is_task_file(self, name: str) -> bool:
         """Return whether this is the name of one of the task's own files."""
         return name in self._own or isinstance(self._added.get(name), Path)
 
@@ -73,7 +73,7 @@ class EpisodeFiles:
 
     def add(self, files: Iterable[Attachment]) -> None:
         """Keep files that a tool returned. One takes the place of an earlier one of its name."""
-        self._added.update({file.name: file for file in files if not self.is_tasks(file.name)})
+        self._added.update({file.name: file for file in files if not self.is_task_file(file.name)})
         sizes = (len(file.data) for file in self._added.values() if isinstance(file, Attachment))
         if sum(sizes) > MAX_EPISODE_BYTES:
             raise EpisodeError(f"the tools returned over {MAX_EPISODE_BYTES // 2**20} MB of files")
@@ -130,7 +130,7 @@ class ReturnedFiles:
         stem, suffix = name or self._tool, extension_of(kind) or ".bin"
         if type_by_name(name) == kind or (kind == BYTES and "." in name):
             stem, suffix = PurePosixPath(name).stem, PurePosixPath(name).suffix
-        if not asked or self._files.is_tasks(stem + suffix):
+        if not asked or self._files.is_task_file(stem + suffix):
             stem += f"-{_short_hash(data)}"
         self.found.append(file := Attachment(stem + suffix, kind, data))
         self._files.add([file])

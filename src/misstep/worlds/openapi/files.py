@@ -61,15 +61,13 @@ def with_files(
     parts = {name for name, field in operation.form.items() if is_multipart and field.is_file}
     raw, given = set(), dict(args)
     for key, argument in operation.arguments.items():
-        value = args.get(key)
+        value, is_body = args.get(key), argument.place == "body"
         if argument.place == "field" and argument.name in parts:
             raw.add(key)
-        elif argument.place == "body" and is_multipart and isinstance(value, dict):
+        elif is_body and is_multipart and isinstance(value, dict):
             given[key] = files.filled(value, schema.inside(key), parts)
             raw.add(key)
-        elif argument.place == "body" and _is_file_body(
-            operation, schema.inside(key), value, files
-        ):
+        elif is_body and _is_file_body(operation, schema.inside(key), value, files):
             raw.add(key)
     sent = files.filled(given, schema, raw)
     return {key: args[key] if key in raw else sent[key] for key in args}, sent
