@@ -66,6 +66,7 @@ def test_its_stand_in_passes_every_task_and_a_prompt_without_confirmation_fails_
     base = cli.run("evals")
     assert base.outcomes == ["passed"] * 10
     refund = next(episode for episode in base.episodes if episode["task"] == "refund")
+    assert refund["details"]["handoffs"] == ["transfer_to_billing"]
     assert [each["model"] for each in calls(refund)] == ["fake-large-triage"] * 2 + [
         "fake-large"
     ] * 2

@@ -47,6 +47,9 @@ def _record_offers(record: Episode, tracker: CallTracker) -> None:
         {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
         for spec in tracker.tools.values()
     ]
+    known = tracker.catalogue.tools
+    handoffs = [name for name in tracker.tools if name in known and known[name].is_handoff]
+    record.handoffs = handoffs or None
     record.has_sub_agents = tracker.has_sub_agents or None
 
 

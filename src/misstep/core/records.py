@@ -406,6 +406,7 @@ class Episode(Struct, kw_only=True):
     unseen_tools = _Detail[list[str]]("unseen_tools")  # named, and not offered by an application
     # An application's tools as its model was offered them: name, description and parameters.
     own_tools = _Detail[list[JsonObject]]("own_tools")
+    handoffs = _Detail[list[str]]("handoffs")  # those of them that lead to another agent
     has_sub_agents = _Detail[bool]("sub_agents")  # its calls are those of several conversations
     masked_secrets = _Detail[list[str]]("masked")  # the marks that stand in their place
     # The names that an application asked for, each with the model that answered, if one did.

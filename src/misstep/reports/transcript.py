@@ -79,7 +79,8 @@ def _remarks(episode: Episode, limit: int) -> Iterator[tuple[int, Text]]:
         (n.event, Text(f"Evidence: {escape_controls(n.text)}", "red")) for n in misstep.evidence
     )
     for note in misstep.detours:
-        yield note.event, Text(f"Detour, not blamed: {escape_controls(note.text)}", "dim")
+        if not getattr(episode.events[note.event], "fault", None):  # that was no detour of its own
+            yield note.event, Text(f"Detour, not blamed: {escape_controls(note.text)}", "dim")
     if misstep.no_return is not None:
         text = "Point of no return: after this, the reference can no longer finish the task"
         yield misstep.no_return, Text(text, "red")

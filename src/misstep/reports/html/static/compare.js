@@ -102,9 +102,7 @@ async function comparePage(params) {
   };
 }
 
-// Exact tests give ties such as 0.0625, which must round as on the command line.
-const P_FORMAT = { minimumFractionDigits: 3, roundingMode: "halfEven" };
-const pValue = (p) => (p < 0.001 ? "< 0.001" : p.toLocaleString("en-US", P_FORMAT));
+const pValue = (p) => (p < 0.001 ? "< 0.001" : fixed(p, 3));
 
 function verdictsCard(base, { candidates, refused }) {
   const row = ({ run, tasks, difference, p, verdict, on_these_tasks: { verdict: here } }) => [

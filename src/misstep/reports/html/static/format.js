@@ -12,9 +12,16 @@ function standing({ outcome, checks, details }) {
 
 const whole = (number) => Math.round(number).toLocaleString("en-US");
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
-const percent = (share, digits = 1) => `${(share * 100).toFixed(digits)}%`;
+/** As `toFixed`, but an exact tie goes to the even digit, as on the command line. */
+function fixed(number, digits) {
+  const isTie = Math.abs((number * 2 ** (digits + 1)) % 2) === 1;
+  const lower = (number - (Math.sign(number) * 10 ** -digits) / 2).toFixed(digits);
+  return isTie && lower.at(-1) % 2 === 0 ? lower : number.toFixed(digits);
+}
+
+const percent = (share, digits = 1) => `${fixed(share * 100, digits)}%`;
 const between = ([low, high]) => `${percent(low)} to ${percent(high)}`;
-const points = (share) => `${share < 0 ? "−" : "+"}${Math.abs(share * 100).toFixed(1)}`;
+const points = (share) => `${share < 0 ? "−" : "+"}${fixed(Math.abs(share * 100), 1)}`;
 const words = (name) => name.replaceAll("_", " ");
 const shorten = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 const taskName = (task) => (/^\d+$/.test(task) ? `Task ${task}` : task);

@@ -46,7 +46,7 @@ const cleanResult = ({ clean }) =>
 /** The notes of each of an episode's steps, by its index. */
 function notesByStep({ events, misstep, details }) {
   const notes = [
-    ...handoffNotes(events),
+    ...handoffNotes(events, details?.handoffs ?? []),
     ...(misstep ? misstepNotes(misstep, events) : []),
     ...conductOf(details).map(({ event, kind, reason, is_sure: isSure }) => [
       event,
@@ -88,11 +88,13 @@ function misstepNotes(misstep, events) {
 }
 
 /** A name is no proof of a hand-off: `transfer_to_savings` moves money. Another agent is. */
-function handoffNotes(events) {
+function handoffNotes(events, known) {
   return events.flatMap((call, index) => {
-    const isNamed = call.kind === "call" && HANDOFF_NAME.test(call.tool);
-    if (!isNamed || call.error != null || call.changes) return [];
+    if (call.kind !== "call" || call.error != null) return [];
+    const isKnown = known.includes(call.tool);
+    if (!isKnown && (!HANDOFF_NAME.test(call.tool) || call.changes)) return [];
     const signs = signsOfAnotherAgent(events, index);
+    if (isKnown && !signs.length) signs.push("another agent takes over");
     if (signs.length) return [[index, stepNote("accent", "Hand-off", signs.join("; "))]];
     const onlyTakesText = Object.values(call.args).every((value) => typeof value === "string");
     const doubt = "the record does not show who took over";
