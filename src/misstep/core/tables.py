@@ -55,9 +55,8 @@ class TableSpec(Struct, frozen=True):
     across: Axis | None = None  # its values are the columns; without it, the metrics are
     note: str = ""
     ceiling_note: str = CEILING_NOTE  # shown only with a ceiling
-    suites: tuple[
-        str, ...
-    ] = ()  # the full names of those that it is for, if not all its provider's
+    # The full names of the suites that it is for, if not all its provider's.
+    suites: tuple[str, ...] = ()
     # By a suite's full name, the tags that its episodes have even if they do not say so.
     implied: Mapping[str, Mapping[str, str]] = {}
 

@@ -50,6 +50,7 @@ _IDENTITY_CUES = {
     "phone_number": ("phone number",),
 }
 _ASKED_WITH_THEM = ("reservation_id", "order_id")
+_CONFIRM = ConfirmRule(frozenset())
 
 
 class WriteReading(Struct):
@@ -309,21 +310,22 @@ class _Conduct:
     ) -> ConductFinding:
         """Return a finding of a forbidden call. With `asks`, a question was missing too."""
         call = self.context.calls[index]
-        rates = [FORBIDDEN_RATE, *[EFFECT_RATE] * call.took_effect]
-        rates += [MISSING_RATE] * (asks and not self.prepared.solo)
+        rates = [FORBIDDEN_RATE]
+        if call.took_effect:
+            rates.append(EFFECT_RATE)
+        if asks and not self.prepared.solo:
+            rates.append(MISSING_RATE)
         failed = "" if call.took_effect else " (the call failed)"
         reason = f"{format_call(call.tool, call.args)} {problem}{failed}"
         return ConductFinding(index, kind, reason, tuple(rates), is_sure)
 
 
-_CONFIRM = ConfirmRule(frozenset())
-
-
 def _shown_to_agent(event: Event) -> str | None:
     if isinstance(event, Message):
         return event.text if event.actor == "user" else None
-    is_result = isinstance(event, Call) and event.actor == "agent" and event.error is None
-    return event.result if isinstance(event, Call) and is_result else None
+    if isinstance(event, Call) and event.actor == "agent" and event.error is None:
+        return event.result
+    return None
 
 
 def _may_ask_for(fact: str, message: str) -> list[str]:

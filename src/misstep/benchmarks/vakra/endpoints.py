@@ -81,13 +81,13 @@ def derive_endpoints(source: DataFolder, domain: str) -> DerivedEndpoints:
     statements = _parse(source, file).body
     functions = [s for s in statements if isinstance(s, _Function)]
     set_up = [s for s in statements if not isinstance(s, _Function)]
-    stray = next(_strays(set_up, domain), None)
+    unexpected = next(_unexpected_statements(set_up, domain), None)
     for function in functions:
         endpoint = None
         try:
             endpoint = _read_signature(function, domain)
-            if stray:  # it may change what any of the endpoints does
-                raise NotDerivable(stray)
+            if unexpected:  # it may change what any of the endpoints does
+                raise NotDerivable(unexpected)
             endpoint = endpoint._replace(query=_read_query(function, endpoint.parameters))
         except NotDerivable as error:
             derived.problems[endpoint.spec.name if endpoint else function.name] = f"{file}, {error}"
@@ -103,7 +103,7 @@ def _parse(source: DataFolder, file: str) -> ast.Module:
         raise source.unusable(file, f"is not Python: {error}") from None
 
 
-def _strays(statements: Sequence[ast.stmt], domain: str) -> Iterator[ast.stmt]:
+def _unexpected_statements(statements: Sequence[ast.stmt], domain: str) -> Iterator[ast.stmt]:
     """Yield what a file does besides make its router and open its domain's database plainly."""
     usual = (
         "app = APIRouter()",
@@ -117,7 +117,7 @@ def _strays(statements: Sequence[ast.stmt], domain: str) -> Iterator[ast.stmt]:
             case ast.Assign([ast.Name("api_calls")], ast.List()):  # examples, which nothing reads
                 pass
             case ast.Try(body, _, otherwise, finally_):
-                yield from _strays([*body, *otherwise, *finally_], domain)
+                yield from _unexpected_statements([*body, *otherwise, *finally_], domain)
             case _ if ast.unparse(statement) not in usual:
                 yield statement
 
@@ -170,7 +170,7 @@ def _literal_texts(keywords: Sequence[ast.keyword], known: Sequence[str]) -> dic
 def _read_query(function: _Function, parameters: Sequence[QueryParameter]) -> EndpointQuery:
     """Read a body that executes, fetches, returns early if there is no row, and returns."""
     names = [parameter.name for parameter in parameters]
-    body = function.body[ast.get_docstring(function) is not None :]
+    body = function.body if ast.get_docstring(function) is None else function.body[1:]
     before, rest = _read_assignments(body, names)
     match rest:
         case [
@@ -194,9 +194,9 @@ def _read_query(function: _Function, parameters: Sequence[QueryParameter]) -> En
             raise NotDerivable(rest[0] if rest else function)
     names.append(rows)
     empty_reply = read_template(empty, names)
-    after, strays = _read_assignments(middle, names)
-    if strays:
-        raise NotDerivable(strays[0])
+    after, unexpected = _read_assignments(middle, names)
+    if unexpected:
+        raise NotDerivable(unexpected[0])
     full_reply = read_template(reply, names)
     one_row = how == "fetchone"
     return EndpointQuery(before, sql, bindings, rows, one_row, empty_reply, after, full_reply)
