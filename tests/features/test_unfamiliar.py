@@ -8,8 +8,8 @@ from support.model_server import Http, call
 
 from misstep.core.world import ToolSpec
 from misstep.features.unfamiliar import ToolChanges
+from misstep.features.unfamiliar.renaming import RenamedTool
 from misstep.features.unfamiliar.summary import relative_drop
-from misstep.features.unfamiliar.tools import RenamedTool
 
 PAY = call("deposit", account_id="A1", amount=7)
 OTHER = task([], "other", calls=[call("deposit", account_id="B1", amount=3)])

@@ -1,7 +1,8 @@
 """Unfamiliar tools: new names, shapes and docs, so that a model cannot lean on knowing them.
 
 With `-o unfamiliar=…`, each task is run with its known tools and again with unfamiliar ones.
-`tools` translates between the two, and `summary` compares them. Neither is imported by other runs.
+`renaming` changes one tool, `tools` translates an episode's calls, and `summary` compares the two
+runs. None is imported by other runs.
 """
 
 from functools import lru_cache
