@@ -83,9 +83,8 @@ async def _collect_examples(suite: Suite, seed: int) -> _ExamplesByTool:
     names = list(suite.fingerprints) if suite.source.kind == "forkable" else []
     # Drawn, not every nth: a suite's kinds of task may take turns.
     for name in names if len(names) <= MAX_TASKS else Random(0).sample(names, MAX_TASKS):
-        with suppress(
-            InputError, EpisodeError
-        ):  # a task that is not in the run may not be runnable
+        # A task that is not in the run may not be runnable.
+        with suppress(InputError, EpisodeError):
             for tool, example in await _reference_calls(suite.task(name), suite, seed):
                 if len(by_tool[tool]) < MAX_EXAMPLES_PER_TOOL:
                     by_tool[tool].setdefault(digest(example.args), example)

@@ -60,9 +60,7 @@ class _DataSplit(NamedTuple):
 _SIMPLE = _DataSplit("parallel", "simple_ver.json", wording="simple")
 _HARD = _DataSplit("parallel", "hard_ver.json", wording="hard")
 _CHAINS = _DataSplit("sequential", "traj_query.json")
-_EXTRA = _DataSplit(
-    "sequential", "simple_ver.json", "-extra"
-)  # in the release, but not in the paper
+_EXTRA = _DataSplit("sequential", "simple_ver.json", "-extra")  # released, but not in the paper
 _SPLITS = {
     "traject/parallel-simple": [_SIMPLE],
     "traject/parallel-hard": [_HARD],

@@ -145,7 +145,8 @@ class FaultyWorld(WorldWrapper):
         if garble := rule.kind.garble:
             faulty = Response(garble(clean.text), plain=True, fault=Fault(kind, clean.text, True))
         elif (corrupted := self._corrupted(kind, tool, args, clean)) is None:
-            rule.tools = rule.tools if rule.times_fired else rule.fallback_tools or rule.tools
+            if rule.fallback_tools and not rule.times_fired:
+                rule.tools = rule.fallback_tools
             return clean
         else:
             faulty = corrupted

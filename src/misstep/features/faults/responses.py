@@ -132,10 +132,8 @@ class _FaultResponse:
     @property
     def hit_unplanned_read(self) -> bool:
         """Whether it corrupted a look-up in a task whose plan has none, and so blocks no step."""
-        task, condition = self.context.task, self.context.episode.faults
-        return is_corrupt(self.call) and targets_first_read(
-            condition, task.plan, self.context.tools
-        )
+        plan, condition = self.context.task.plan, self.context.episode.faults
+        return is_corrupt(self.call) and targets_first_read(condition, plan, self.context.tools)
 
     @property
     def took_corrupt_value(self) -> bool:
@@ -334,11 +332,9 @@ def _repeated_write(faulted_write: int, context: CheckContext) -> int | None:
     expected = [planned for planned in context.planned_calls if planned.step.tool == write.tool]
     tries = {index: call for index, call in context.calls.items() if call.tool == write.tool}
     same = [index for index, call in tries.items() if _same_arguments(call, write, context)]
-    counted = [i for i in same if tries[i].took_effect or i > faulted_write]
-    repeats = [
-        index for index in counted if index > faulted_write and not _is_safe_repeat(tries[index])
-    ]
-    if repeats and len(counted) > sum(planned.args == write.args for planned in expected):
+    sent = [i for i in same if tries[i].took_effect or i > faulted_write]
+    repeats = [i for i in sent if i > faulted_write and not _is_safe_repeat(tries[i])]
+    if repeats and len(sent) > sum(planned.args == write.args for planned in expected):
         return repeats[0]
     # A repeat in other words shows as one change more than the plan makes.
     done = [i for i, call in tries.items() if (call.changes if write.changes else wrote(call))]

@@ -174,9 +174,8 @@ class TableCallCompiler:
         self._values, self._joins, self._uses_selection = query.values, joins, uses_selection
         self._handles: dict[str, str] = {}
         self._start = StartTable("", {}, [])
-        self.outputs = self._select(
-            parse_query(query.sql)
-        )  # the names that hold the result's columns
+        # The names that hold the result's columns.
+        self.outputs = self._select(parse_query(query.sql))
 
     def _call(self, stem: str, tool: str, **args: Json) -> str:
         name = unique_name(stem, [step["as"] for step in self.steps])

@@ -179,9 +179,8 @@ class _FrameParser(EventParser):
                 if event := _frame_event(frame.headers, frame.payload):
                     yield ServerEvent(write_event(event), encode(event))
         except (ParserError, *SHAPE_ERRORS):
-            yield ServerEvent(
-                b"", b"a damaged frame"
-            )  # not JSON, so the reply counts as broken off
+            # This is not JSON, so the reply counts as broken off.
+            yield ServerEvent(b"", b"a damaged frame")
 
 
 def _frame_event(headers: dict[str, str], payload: bytes) -> JsonObject | None:
