@@ -199,6 +199,12 @@ def test_a_write_that_failed_is_settled_by_the_world_or_left_to_the_user(cli):
     assert "works, and in the trace it failed" in err
 
 
+def test_a_transfer_of_money_is_no_hand_off(cli):
+    moved = did("transfer_to_savings", '{"balance": 75}', amount=5)
+    task = only(cli, [user("Save 5"), *moved, says("Done: it now holds 75.")])
+    assert task["expect"] == {"calls": [{"tool": "transfer_to_savings", "args": {"amount": 5}}]}
+
+
 def test_a_new_id_that_the_user_repeats_is_left_to_the_user(cli):
     chat = [user("Book it"), *did("book", '{"id": "bk_7"}'), says("It is bk_7.")]
     chat += [user("Cancel bk_7 after all"), *did("cancel", booking_id="bk_7")]
@@ -228,6 +234,7 @@ def test_a_failed_trace_is_marked_and_not_run_until_it_is_completed(cli):
     assert "Marked 1 task `todo`" in err
     assert (todo["prompt"], "expect" in todo) == ("Close A2", False)
     assert "close_account" in todo["todo"]["problem"]
+    assert todo["todo"]["recorded_calls"][0]["args"] == {"account_id": "A2"}
     ran = cli.run(write_suite("tasks.yaml"), "--agent", "reference")
     assert ran.outcomes == ["passed"]
     assert "Not run: 1 task marked `todo` (first: close-account-a2)." in ran.summary["notes"]

@@ -60,12 +60,18 @@ class KnownTools(Struct, frozen=True):
         """Return whether the call may have changed something. Failing all else, its name tells."""
         if self.is_complete and call.tool in self.specs:
             return self.specs[call.tool].writes
-        is_guessed = may_write(call.tool) and not HANDOFF_NAME.search(call.tool)
+        is_guessed = may_write(call.tool) and not _is_handoff(call)
         return call.writes or bool(call.changes) or is_guessed
 
     def is_agents_own(self, call: Call) -> bool:
         """Return whether this is a step such as `think`, which the suite lacks and never needs."""
         return self.is_complete and call.tool not in self.specs and not self.writes(call)
+
+
+def _is_handoff(call: Call) -> bool:
+    """Return whether a call seems to pass the conversation on. `transfer_to_savings` has a sum."""
+    takes_text = all(isinstance(value, str) for value in call.args.values())
+    return takes_text and HANDOFF_NAME.search(call.tool) is not None
 
 
 def what_went_wrong(episode: Episode) -> str | None:
@@ -107,7 +113,7 @@ def draft_task(episode: Episode, tools: KnownTools, original: Task | None) -> Ta
         task["todo"] = {"do": _TO_DO, "problem": problem, "recorded_calls": writer.steps(made)}
     task |= user_keys(turns, tools.writes) | (_set_up_keys(original) if original else {})
     if not problem:
-        if all(HANDOFF_NAME.search(call.tool) for call in calls):
+        if all(_is_handoff(call) and not call.args for call in calls):
             raise Unusable("no call worked, so there is nothing to check")
         said = writer.said()
         task["expect"] = {"calls": writer.steps(calls)} | ({"says": said} if said else {})
@@ -150,7 +156,7 @@ def _without_repeats(calls: Iterable[Call], writes: Callable[[Call], bool]) -> l
         key = digest([call.tool, call.args])
         if key not in known:
             kept.append(call)
-        known = set() if writes(call) or HANDOFF_NAME.search(call.tool) else known | {key}
+        known = set() if writes(call) or _is_handoff(call) else known | {key}
     return kept
 
 

@@ -91,7 +91,8 @@ def comment(
     """Return the comment on a decision. `runs` are those that it was made of, the base first."""
     base, *others = runs
     pairs = list(zip(decision.candidates, others, strict=True))
-    whose = {each.run: f" with {each.player}" * (len(others) > 1) for each in decision.candidates}
+    is_alone = len(others) == 1
+    whose = {each.run: "" if is_alone else f" with {each.player}" for each in decision.candidates}
     parts = [*_results(decision, config.gate), *_figures(decision, runs)]
     for each, run in pairs:
         worse = regressions(each, base, run, config.keep_changed)
@@ -118,7 +119,9 @@ def _fitted(title: str, parts: Sequence[Part]) -> str:
     """Join as many parts as fit, the most important first, and say what is left out."""
     room, kept, headings = MAX_COMMENT_BYTES - _NOTICE_BYTES - _size(title), set(), {""}
     for place, part in sorted(enumerate(parts), key=lambda each: each[1].rank):
-        room -= _size(part.markdown) + _size(_heading(part)) * (part.heading not in headings)
+        room -= _size(part.markdown)
+        if part.heading not in headings:
+            room -= _size(_heading(part))
         if room < 0:
             break
         kept.add(place)
@@ -126,7 +129,9 @@ def _fitted(title: str, parts: Sequence[Part]) -> str:
     blocks, heading, dropped = [title], "", Counter[str]()
     for place, part in enumerate(parts):
         if place in kept:
-            blocks += [_heading(part)] * (part.heading != heading) + [part.markdown]
+            if part.heading != heading:
+                blocks.append(_heading(part))
+            blocks.append(part.markdown)
             heading = part.heading
         else:
             dropped[_NOUNS.get(part.rank, "section")] += 1
@@ -200,7 +205,7 @@ def _figures(decision: Decision, runs: Sequence[RunResults]) -> Iterator[Part]:
     for player, names in players.items():
         whose = "every run" if len(names) == len(runs) else short_list(names)
         lines.append(f"Model and agent of {whose}: {player}.")
-    lines += comparison.verdict_lines(decision, "the candidate" * is_alone)
+    lines += comparison.verdict_lines(decision, "the candidate" if is_alone else "")
     for each in decision.candidates:
         whose = "" if is_alone else f"{each.player}: "
         lines += [whose + line for line in comparison.caveat_lines(each)]
@@ -243,12 +248,13 @@ def _finding(episode: Episode) -> list[str]:
 def _cause(place: int, heading: str, worse: Regression, lines: Sequence[str]) -> Part:
     before, after = worse.before, worse.after
     name = _inline(variant_id(worse.task, unfamiliar=after.unfamiliar))
-    notes = [
-        *["critical"] * worse.is_critical,
-        *[f"under {_inline(after.faults)}"] * (after.faults != NO_FAULT),
-        *["tried a forbidden action"] * worse.is_newly_forbidden,
-    ]
-    title = f"**{name}**" + f" ({', '.join(notes)})" * bool(notes)
+    remarks = {
+        "critical": worse.is_critical,
+        f"under {_inline(after.faults)}": after.faults != NO_FAULT,
+        "tried a forbidden action": worse.is_newly_forbidden,
+    }
+    notes = ", ".join(remark for remark, holds in remarks.items() if holds)
+    title = f"**{name}** ({notes})" if notes else f"**{name}**"
     counts = f"passed {before.passed} of {before.graded}, now {after.passed} of {after.graded}"
     rank = Rank.CAUSE if place < _FIRST_CAUSES else Rank.LATER_CAUSE
     return Part(rank, heading, f"{title}: {counts}\n\n{_bullets(lines)}".rstrip())
