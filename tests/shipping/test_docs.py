@@ -133,6 +133,24 @@ def test_the_tutorial_on_an_application(cli, box_office):
     assert [cli(*words).status for words in steps[-2:]] == [0, 1]
 
 
+def test_a_tool_that_now_writes_something_else_does_not_pass_the_gate(cli, box_office):
+    def run_after(old, new):
+        code = Path("box_office.py")
+        assert old in code.read_text()
+        code.write_text(code.read_text().replace(old, new))
+        ran = cli.run("evals", "--task", "book")
+        assert ran.outcomes == ["passed"]
+        return ran.path
+
+    cli("report", run_after("\n", "\n"), "--save-baseline", "base.json")
+    assert "cy@example.com" not in Path("base.json").read_text()
+    assert cli("compare", "base.json", run_after("\nclass ", "\n\nclass "), "--gate").status == 0
+    broken = run_after("VALUES (?, ?, ?)", "VALUES (?, ?, ? + 1)")
+    result = cli("compare", "base.json", broken, "--gate")
+    assert (result.status, "the same call of book_seats now changes" in result.out) == (3, True)
+    assert cli("compare", "base.json", broken, "--gate", "--keep-changed").status == 0
+
+
 def test_the_tutorial_on_python_tools(cli, server, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     server.respond = librarian

@@ -91,7 +91,9 @@ def test_the_viewers_routes_give_the_commands_documents(cli):
     with viewing(*runs) as url:
         assert document(url, "scorecard") == report.pop("scorecard")
         assert document(url, "summary") == report
-        assert document(url, "comparison", other=1) == {"candidate": candidate, "refused": None}
+        compared = document(url, "comparison", other=1)
+        assert compared.pop("all")["candidates"] == [candidate]
+        assert compared == {"candidate": candidate, "refused": None}
         assert document(url, "episodes", keys=[["t2", "P0", 0]]) == cli.episodes(runs[0])[2:]
         assert document(url, "search", run=1, text="T1") == [["t1", "P0", 0]]
         assert len(document(url, "stamps")) == 2

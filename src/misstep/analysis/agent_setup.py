@@ -10,6 +10,7 @@ from itertools import islice
 import msgspec
 from msgspec import Struct
 
+from misstep.analysis.tool_effects import ToolEffects, read_effects
 from misstep.core.secrets import without_credentials
 from misstep.core.values import JsonObject, digest
 from misstep.runner.runfile import RunFile
@@ -29,6 +30,7 @@ class AgentSetup(Struct, omit_defaults=True, kw_only=True):
     rare_lines: list[str] = []
     tools: dict[str, list[str]] = {}  # each one's definition; empty if only its name is known
     files: dict[str, str] = {}  # a digest of each
+    effects: ToolEffects = {}  # of an application's calls
 
 
 def read_setup(run: RunFile) -> AgentSetup:
@@ -37,7 +39,8 @@ def read_setup(run: RunFile) -> AgentSetup:
     keys = sorted(run.outcomes(), key=lambda k: (k.trial, k.faults, places.get(k.stored_id, 0)))
     prompts: list[str] = []
     offered: dict[str, JsonObject] = {}
-    for episode in filter(None, map(run.episode, keys[:MAX_EPISODES_READ])):
+    episodes = list(filter(None, map(run.episode, keys[:MAX_EPISODES_READ])))
+    for episode in episodes:
         if episode.system_prompt or episode.own_tools:
             prompts.append(episode.system_prompt or "")
         for tool in episode.own_tools or ():
@@ -52,6 +55,7 @@ def read_setup(run: RunFile) -> AgentSetup:
         rare_lines=sorted(set(map(_short_digest, rare))),
         tools=tools or {name: [] for name in header.tools},
         files=header.code,
+        effects=read_effects(episode for episode in episodes if episode.own_tools),
     )
 
 

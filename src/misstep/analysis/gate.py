@@ -21,6 +21,7 @@ from misstep.analysis.results import (
     ConditionResult,
     RunResults,
     TaskResult,
+    setup_of,
     with_ungraded_as,
 )
 from misstep.analysis.settling import (
@@ -28,6 +29,7 @@ from misstep.analysis.settling import (
     unclear_conduct_statement,
     unclear_rule_statement,
 )
+from misstep.analysis.tool_effects import changed_effects
 from misstep.analysis.unclear import at_best, at_worst
 from misstep.core.settings import Thresholds
 from misstep.core.stats import tasks_needed, trials_needed
@@ -90,15 +92,35 @@ def check_gates(
         for each, run in zip(compare(before, after, keep_changed).candidates, after, strict=True):
             yield check_gate(gate, each, before, run, keep_changed)
 
-    if not any(run.has_unclear for run in (base, *runs)):
+    if any(run.has_unclear for run in (base, *runs)):
+        best = check_all(at_worst(base), [at_best(run) for run in runs])
+        worst = check_all(at_best(base), [at_worst(run, gate.bounds.categories) for run in runs])
+        results = [
+            _either_way(high, low, [base, run] if gate.against_base else [run])
+            for high, low, run in zip(best, worst, runs, strict=True)
+        ]
+    else:
         pairs = zip(found, runs, strict=True)
-        return [check_gate(gate, each, base, run, keep_changed) for each, run in pairs]
-    best = check_all(at_worst(base), [at_best(run) for run in runs])
-    worst = check_all(at_best(base), [at_worst(run, gate.bounds.categories) for run in runs])
-    return [
-        _either_way(high, low, [base, run] if gate.against_base else [run])
-        for high, low, run in zip(best, worst, runs, strict=True)
-    ]
+        results = [check_gate(gate, each, base, run, keep_changed) for each, run in pairs]
+    if keep_changed or not gate.against_base:
+        return results
+    return [_with_changed_tools(each, base, run) for each, run in zip(results, runs, strict=True)]
+
+
+def _with_changed_tools(result: GateResult, base: RunResults, run: RunResults) -> GateResult:
+    """Add a doubt if the application was edited, and the same call now changes something else."""
+    if result.failed or not ((old := setup_of(base)) and old.effects and (new := setup_of(run))):
+        return result
+    is_unedited = bool(old.files) and old.files == new.files
+    if is_unedited or not (changed := changed_effects(old.effects, new.effects)):
+        return result
+    tools = short_list(list(dict.fromkeys(effect.tool for effect in changed)))
+    tasks = short_list(list(dict.fromkeys(effect.task for effect in changed)))
+    doubt = (
+        f"the same call of {tools} now changes something else than in the base, which `calls` "
+        f"cannot judge; see `misstep show` on {tasks}, and give --keep-changed if that is meant"
+    )
+    return _gate_result([], [*result.reasons, doubt])
 
 
 def _either_way(best: GateResult, worst: GateResult, runs: list[RunResults]) -> GateResult:

@@ -229,8 +229,8 @@ def _unclear_limits(values: dict[str, Bounds], profile: SelectionProfile) -> Ite
     for limit in _limits(profile):
         if limit.name in values and limit.is_broken_by(worst := limit.ends(values[limit.name])[0]):
             yield (
-                f"{limit.name} may be {limit.format(worst)}, past its limit, "
-                "until what is unclear is settled"
+                f"{limit.name} may be {limit.format(worst)}, past its limit of "
+                f"{limit.format(limit.value)}, until what is unclear is settled"
             )
 
 

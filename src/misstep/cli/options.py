@@ -102,7 +102,7 @@ class CompareOptions:
     strict: bool = False
     """Refuse runs that differ in user model, judge, temperature, limits or retries."""
     keep_changed: bool = False
-    """Pair tasks by id even if their own prompt, state, user or checks changed."""
+    """Pair tasks by id even if they changed, and accept tools that now write something else."""
     profile: str | None = None
     """Rank for automation, customer-service, high-volume, high-stakes, integration, or a file."""
 

@@ -118,9 +118,13 @@ def verdict_lines(decision: Decision, name: str = "") -> Iterator[str]:
         sentence, here = verdict_sentence(each, decision.base), each.on_these_tasks
         if _is_decided_only_here(each):
             yield f"For other tasks like these, {name or each.player} is {sentence}."
-            yield f"On these very tasks it is {here.verdict} (p {_format_p(here.p)})."
+            yield f"On these very tasks it is {here.verdict} (one-sided p {_format_p(here.p)})."
+        elif each.verdict == "undecided" and each.gate and each.gate.undecided:
+            yield f"For other tasks like these, {name or each.player} is {sentence}."
         else:
             yield f"{name.capitalize() or each.player} is {sentence}."
+            if each.verdict == "undecided" and each.gate and each.gate.failed:
+                yield "That verdict is on success as a whole; the gate's reasons do not rest on it."
     if unclear := unclear_lines(decision.sides):
         yield "The figures are of the clear episodes; the verdicts allow for the rest."
         yield from unclear

@@ -67,6 +67,12 @@ def format_metric(name: str, value: float, is_rate: bool) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2f}"
 
 
+def _more_digits(name: str, value: float, is_rate: bool) -> str:
+    if is_rate:
+        return f"{value * 100:.5g}%"
+    return f"${value:.6f}" if name == "cost" else f"{value:.5g}"
+
+
 def value_and_interval(
     name: str, estimate: Estimate, is_rate: bool | None = None
 ) -> tuple[str, str]:
@@ -77,9 +83,7 @@ def value_and_interval(
         format_metric(name, x, is_rate) for x in (estimate.value, estimate.low, estimate.high)
     )
     if low == high:  # rounding must not make it look certain
-        low, high = (
-            f"{x * 100:.5g}%" if is_rate else f"{x:.5g}" for x in (estimate.low, estimate.high)
-        )
+        low, high = (_more_digits(name, x, is_rate) for x in (estimate.low, estimate.high))
     return value, f"{low} to {high}"
 
 
