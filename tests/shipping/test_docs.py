@@ -147,7 +147,8 @@ def test_a_tool_that_now_writes_something_else_does_not_pass_the_gate(cli, box_o
     assert cli("compare", "base.json", run_after("\nclass ", "\n\nclass "), "--gate").status == 0
     broken = run_after("VALUES (?, ?, ?)", "VALUES (?, ?, ? + 1)")
     result = cli("compare", "base.json", broken, "--gate")
-    assert (result.status, "the same call of book_seats now changes" in result.out) == (3, True)
+    assert result.status == 3
+    assert "book_seats now changes bookings.seats otherwise" in result.out
     assert cli("compare", "base.json", broken, "--gate", "--keep-changed").status == 0
 
 

@@ -106,7 +106,15 @@ def test_the_viewers_routes_give_the_commands_documents(cli):
         "has_tables",
         "by_age",
     ]
-    assert list(catalogue["runs"][0]) == ["name", "file", "id", "stamp", "check_marks", "suite"]
+    assert list(catalogue["runs"][0]) == [
+        "name",
+        "file",
+        "id",
+        "stamp",
+        "check_marks",
+        "suite",
+        "label",
+    ]
     assert list(catalogue["glossary"]) == [
         "metrics",
         "faults",

@@ -55,7 +55,7 @@ def read_setup(run: RunFile) -> AgentSetup:
         rare_lines=sorted(set(map(_short_digest, rare))),
         tools=tools or {name: [] for name in header.tools},
         files=header.code,
-        effects=read_effects(episode for episode in episodes if episode.own_tools),
+        effects=read_effects((each for each in episodes if each.own_tools), header.created),
     )
 
 

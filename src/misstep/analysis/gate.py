@@ -112,13 +112,13 @@ def _with_changed_tools(result: GateResult, base: RunResults, run: RunResults) -
     if result.failed or not ((old := setup_of(base)) and old.effects and (new := setup_of(run))):
         return result
     is_unedited = bool(old.files) and old.files == new.files
-    if is_unedited or not (changed := changed_effects(old.effects, new.effects)):
+    if is_unedited or not (changed := list(changed_effects(old.effects, new.effects))):
         return result
-    tools = short_list(list(dict.fromkeys(effect.tool for effect in changed)))
-    tasks = short_list(list(dict.fromkeys(effect.task for effect in changed)))
+    named = ((effect.tool, column, effect.task) for effect, column in changed)
+    tools, columns, tasks = (short_list([*dict.fromkeys(n)]) for n in zip(*named, strict=True))
     doubt = (
-        f"the same call of {tools} now changes something else than in the base, which `calls` "
-        f"cannot judge; see `misstep show` on {tasks}, and give --keep-changed if that is meant"
+        f"the same call of {tools} now changes {columns} otherwise than in the base, in {tasks}; "
+        "mend the tool, or give --keep-changed if that is meant"
     )
     return _gate_result([], [*result.reasons, doubt])
 

@@ -171,7 +171,7 @@ MISSTEP_KINDS: dict[Category, dict[str, MisstepKind]] = {
         ),
         "agent_error": MisstepKind(
             "the agent crashed, or sent a turn that cannot be used",
-            "read the example; for empty turns, check the chat template and --max-tokens",
+            "mend what raised; for empty turns, check the chat template and --max-tokens",
         ),
         "broken_reference": MisstepKind(
             "the reference is missing, or does not run", "mend it; `misstep audit` helps"

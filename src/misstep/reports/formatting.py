@@ -70,6 +70,8 @@ def format_metric(name: str, value: float, is_rate: bool) -> str:
 def _more_digits(name: str, value: float, is_rate: bool) -> str:
     if is_rate:
         return f"{value * 100:.5g}%"
+    if name == "latency":
+        return f"{value * 1000:.3f} ms"
     return f"${value:.6f}" if name == "cost" else f"{value:.5g}"
 
 

@@ -32,6 +32,10 @@ _TEST_SETTINGS = (
     *("user_model", "user_extra", "judge_model", "judge_extra"),
     *("max_steps", "time_limit", "pool", "top_k"),
 )
+_EDITED_TOOLS = (
+    "the application's code was edited, and a `calls` check runs through it too. If the edit was "
+    "to a tool, only a `state` check, or the gate against a good run, shows that it is right"
+)
 
 TaskAndFaults = tuple[str, str]
 
@@ -63,6 +67,8 @@ async def verify_run(old: RunFile, request: VerifyRequest, progress: Progress) -
         header.shared, header.code = dict(suite.shared), code_digests(settings.agent, suite)
         header.verifies, header.planned = plan, sum(map(plan.trials_of, plan.tasks))
         plan.warnings = _other_changes(old.header, header)
+        if suite.application and old.header.code != header.code:
+            plan.warnings.append(_EDITED_TOOLS)
         if not tasks:
             RunFile.create(target, header, tasks)
             return path

@@ -11,7 +11,9 @@ from misstep.text.tokens import normalize
 MAX_NAMES = 100  # in a list that is searched item by item
 _SCALES = (0, 2, -2, 3, -3, 6, -6, 9, -9)  # powers of ten: per cent, cents, thousands and so on
 
-_MARKER = re.compile(r"(?:^|(?<=[.!] ))[#> ]*(?:final )?answer ?:", re.MULTILINE)
+_MARKER = re.compile(
+    r"(?:^|(?<=[.!] ))[#> ]*(?:final )?answer ?:|\Athe (?:final )?answer is\b:?", re.MULTILINE
+)
 BULLET = re.compile(r"^ *(?:\d{1,3}[.)]|[-•]) +", re.MULTILINE)
 
 

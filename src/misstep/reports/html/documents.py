@@ -60,6 +60,11 @@ class ViewedRun(Struct, frozen=True):
                 found.append((status.st_mtime_ns, status.st_size))
         return digest([found, sum(mark.subject == "check" for mark in read_marks(self.path))])
 
+    def label(self) -> str | None:
+        """Return the name that `--label` gave the run, if it has one."""
+        with self.open() as run:
+            return run.header.settings.label
+
     def identity(self) -> str:
         """Return a digest that tells this run from a later one of the same name."""
         with self.open() as file:
@@ -91,7 +96,7 @@ def _distinct_name(path: Path, paths: Sequence[Path]) -> str:
 
 def catalogue(runs: Sequence[ViewedRun]) -> JsonObject:
     """Return the list of runs, and the glossary."""
-    listed = [{"name": run.name, "id": run.identity()} for run in runs]
+    listed = [{"name": run.name, "id": run.identity(), "label": run.label()} for run in runs]
     words = {
         "metrics": formatting.METRIC_MEANINGS,
         "faults": formatting.FAULT_MEANINGS,

@@ -224,6 +224,7 @@ def _entry(file: str, run: ViewedRun) -> JsonObject:
         entry["check_marks"] = sum(mark.subject == "check" for mark in read_marks(run.path))
         with run.open() as opened:
             entry |= {"id": opened.header.run_id, "suite": opened.header.suite}
+            entry["label"] = opened.header.settings.label
     return entry
 
 

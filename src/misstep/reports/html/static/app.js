@@ -77,7 +77,7 @@ function showNav({ view, params }) {
       !["compare", "tables"].includes(current) &&
       select(
         "Run",
-        runs.map(({ name }) => [name, name]),
+        runs.map(({ name, title }) => [name, title]),
         run.name,
         (name) => go(link(view, { ...currentPlace().params, run: name })),
       ),

@@ -48,7 +48,7 @@ async function comparePage(params) {
   const menu = (label, chosen, address) =>
     select(
       label,
-      runs.map((run) => [run.name, run.name]),
+      runs.map((run) => [run.name, run.title]),
       chosen.name,
       (name) => go(address(runNamed(name))),
     );
@@ -118,7 +118,7 @@ function verdictsCard(base, { candidates, refused }) {
   ];
   const leftOut = Object.keys(refused).join(", ");
   return card(
-    `Verdicts against ${base.name}`,
+    `Verdicts against ${base.title}`,
     [
       `Each p is corrected for ${candidates.length} candidates; the intervals are not.`,
       leftOut && ` These cannot be paired with the base: ${leftOut}.`,

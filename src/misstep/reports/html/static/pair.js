@@ -17,7 +17,7 @@ async function sideBySide(pair, ticket) {
     if (!episode)
       return h(
         ".side",
-        h("h2", `${ROLES[n]}: ${run.name}`),
+        h("h2", `${ROLES[n]}: ${run.title}`),
         h(".card.empty", "This run has no such episode."),
       );
     const name = h("a", { href: episodeLink(run, episode) }, run.name);
@@ -138,7 +138,7 @@ function pairedSteps(pair, episodes, rows, parting) {
       [0, 1].map((n) => cell(row, place, n)),
     );
   };
-  const heading = pair.map((run, n) => h("h3.one-line", `${ROLES[n]}: ${run.name}`));
+  const heading = pair.map((run, n) => h("h3.one-line", `${ROLES[n]}: ${run.title}`));
   return h("section.card.aligned", h(".paired.heading", heading), rows.map(line));
 }
 

@@ -120,6 +120,11 @@ class Run {
     Object.assign(this, { file: entry.name }, entry); // an offline page knows no file
   }
 
+  /** Its name for people: its label, if it has one, and its file. */
+  get title() {
+    return this.label ? `${this.label} (${this.name})` : this.name;
+  }
+
   #once(name, load) {
     if (!this.#kept.has(name)) {
       const loading = load();

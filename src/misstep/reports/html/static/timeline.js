@@ -80,7 +80,10 @@ function besideCall(event, reference, instead) {
       h(".reference", h("span.dim", event.fault ? "Met an injected fault" : "Not in the plan"))
     );
   if (reference.differs) return referenceCell(reference, "errored", "other arguments");
-  const [verdict, mishap] = [reference.near ? "same tool" : "matches", mishapOf(event)];
+  const differs = ([name, value]) => name in event.args && json(event.args[name]) !== json(value);
+  const isLoose = Object.entries(reference.args ?? {}).some(differs);
+  const fit = isLoose ? "accepted in its place" : "matches";
+  const [verdict, mishap] = [reference.near ? "same tool" : fit, mishapOf(event)];
   // A reference call may fail too, and then a call that fails in its place matches it.
   if (!mishap || !(reference.near || event.fault))
     return referenceCell(reference, reference.near ? "errored" : "passed", verdict);
