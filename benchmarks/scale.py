@@ -23,7 +23,7 @@ ROUNDS = 3
 BUSY_TOOL = '''
 from misstep import tool
 
-@tool
+@tool(writes=False)  # or its episodes would take turns, as it might share what it writes
 def crunch(seed: int) -> int:
     """Pure Python, so that it holds the interpreter's lock."""
     return sum((seed + n) * n % 7 for n in range(1_500_000))
