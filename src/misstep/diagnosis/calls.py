@@ -464,15 +464,23 @@ class ToolSimilarity:
 def _replacements(
     route: Route, context: CheckContext, similarity: ToolSimilarity
 ) -> dict[int, PlannedCall]:
-    """Return for each unplanned call the missing one that it stands in for, most similar first."""
+    """Return for each unplanned call the missing one that it stands in for.
+
+    That is the one with most of its values, and among those the one with the most similar tool.
+    """
     planned_calls, calls = route.trace.calls, context.calls
     planned_tools = {planned.step.tool for planned in planned_calls}
     spare = [index for index in route.alignment.extra if calls[index].tool not in planned_tools]
     missing = [
         number for number in route.alignment.missing if planned_calls[number].step.actor == "agent"
     ]
+
+    def distance(call: Call, planned: PlannedCall) -> tuple[int, float]:
+        shared = scalars(call.args) & scalars(planned.args)
+        return -len(shared), -similarity.between(call.tool, planned.step.tool)
+
     candidates = sorted(
-        (-similarity.between(calls[index].tool, planned_calls[number].step.tool), index, number)
+        (distance(calls[index], planned_calls[number]), index, number)
         for index in spare[:MAX_CANDIDATES]
         for number in missing[:MAX_CANDIDATES]
     )

@@ -61,7 +61,7 @@ def format_metric(name: str, value: float, is_rate: bool) -> str:
     if is_rate:
         return f"{value:.1%}"
     if name == "cost":
-        return f"${value:.4f}"
+        return f"${value:.6f}" if 0 < value < 0.0001 else f"${value:.4f}"
     if name == "latency":
         return f"{value * 1000:.1f} ms" if value < 0.1 else f"{value:.2f} s"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2f}"

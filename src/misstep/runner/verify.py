@@ -33,7 +33,7 @@ _TEST_SETTINGS = (
     *("max_steps", "time_limit", "pool", "top_k"),
 )
 _EDITED_TOOLS = (
-    "the application's code was edited, and a `calls` check runs through it too. If the edit was "
+    "the application was edited, and a `calls` check runs through it too. If the edit was "
     "to a tool, only a `state` check, or the gate against a good run, shows that it is right"
 )
 

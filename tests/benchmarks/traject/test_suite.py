@@ -255,3 +255,9 @@ def test_sequential_predictions_are_ordered(cli):
     assert (ran.summary["suite"], ran.outcomes) == ("traject/sequential", ["failed"])
     write(Path("bad.json"), [prediction([], "nonsense")])
     assert "bad.json" in cli.refused("grade", "bad.json")
+
+
+def test_a_wrong_tool_stands_in_for_the_missing_call_that_has_its_values(play):
+    # By its description it is far more like the forecast, which is missing too.
+    misstep = play([call(OUTLOOK, city="Bergen")]).only["misstep"]
+    assert (misstep["event"], misstep["needed"]) == (1, TIDES)
