@@ -19,7 +19,7 @@ from misstep.analysis.comparison import (
     sequential_p_values,
 )
 from misstep.analysis.gate import Gate, check_bounds, check_gates
-from misstep.analysis.ranking import MIN_TASKS_TO_ORDER, Ranking, SelectionProfile, rank
+from misstep.analysis.ranking import Ranking, SelectionProfile, rank, share_too_few
 from misstep.analysis.results import RunResults, mean_of, results_of, success_rate
 from misstep.analysis.unclear import at_best, at_worst
 from misstep.core.errors import InputError
@@ -151,7 +151,7 @@ def _standings(runs: Sequence[RunResults], shared: Overlap, volume: int | None) 
             )
             found.append(standing)
     # A few tasks that large runs happen to share would put any of them there.
-    if not len(shared.tasks) < MIN_TASKS_TO_ORDER <= min(len(run.tasks) for run in runs):
+    if not share_too_few(shared.tasks, (run.tasks for run in runs)):
         _mark_frontier(found)
     return found
 

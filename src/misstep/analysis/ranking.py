@@ -1,7 +1,7 @@
 """Ranking runs under a profile: what matters for one kind of work, and what is ruled out."""
 
 import math
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence, Sized
 from contextlib import closing
 from pathlib import Path
 from statistics import fmean
@@ -79,7 +79,7 @@ def rank(runs: Sequence[RunResults], profile: SelectionProfile, keep_changed: bo
     played = [at_worst(run) for run in runs]  # so that a task counts where it is only unclear
     tasks = set(overlap(played, keep_changed).tasks)
     own_tasks = [{name for name, task in run.tasks.items() if task.cells} for run in played]
-    is_paired = not len(tasks) < MIN_TASKS_TO_ORDER <= min(map(len, own_tasks))
+    is_paired = not share_too_few(tasks, own_tasks)
     chosen = [tasks] * len(runs) if is_paired else own_tasks
     cards = [_scorecard_of(Path(run.path), only) for run, only in zip(runs, chosen, strict=True)]
     scores = [_scores(card, cards) for card in cards]
@@ -103,6 +103,11 @@ def rank(runs: Sequence[RunResults], profile: SelectionProfile, keep_changed: bo
         place.reasons = list(_reasons(place, rival, shares))
     to_settle = [line for card in cards for line in card.to_settle]
     return Ranking(profile, places, lacking, len(tasks), is_paired, to_settle)
+
+
+def share_too_few(shared: Sized, own: Iterable[Sized]) -> bool:
+    """Return whether runs that each have enough tasks to be ordered have too few in common."""
+    return len(shared) < MIN_TASKS_TO_ORDER <= min(map(len, own))
 
 
 def _scored_run(
